@@ -1,0 +1,1 @@
+"""What the NPU is told to do: the driver payload, its register commands, and the operations that they describe."""

@@ -1,0 +1,113 @@
+"""The driver payload: the first input of an ``ethos-u`` operator, which wraps the register command stream."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import dataclass
+from enum import StrEnum
+
+from npu_core.errors import InputError
+
+_CONFIG, _COMMAND_STREAM, _READ_APB, _DUMP_SHRAM, _NOP = 1, 2, 3, 4, 5
+_LOCAL_ADDRESSING = 2
+
+
+class StreamError(InputError):
+    """The payload or its command stream is malformed, or holds a command that is not known."""
+
+
+class Family(StrEnum):
+    U55 = "ethos-u55"
+    U65 = "ethos-u65"
+    U85 = "ethos-u85"
+
+
+_MACS = {Family.U55: (32, 64, 128, 256), Family.U65: (256, 512), Family.U85: (128, 256, 512, 1024, 2048)}
+_OUTSTANDING_DMAS = {Family.U55: 1, Family.U65: 2, Family.U85: 4}
+
+
+@dataclass(frozen=True)
+class NpuConfig:
+    """The NPU that a stream was compiled for. The driver refuses to run the stream on any other."""
+
+    family: Family
+    macs: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}-{self.macs}"
+
+    @property
+    def cores(self) -> int:
+        """Cores on U65, weight decoders on U85: either way, the most weight streams that an operation can have."""
+        return min(4, max(1, self.macs // 256))
+
+    @property
+    def shram_banks(self) -> int:
+        """The 1 KiB banks of one core's shared RAM. U85 has none."""
+        return 0 if self.family is Family.U85 else {32: 16, 64: 16, 128: 24}.get(self.macs, 48)
+
+    @property
+    def outstanding_dmas(self) -> int:
+        """Transfers that can be in flight. Starting one more stalls the stream until the oldest is done."""
+        return _OUTSTANDING_DMAS[self.family]
+
+
+@dataclass(frozen=True)
+class Payload:
+    config: NpuConfig
+    stream: bytes
+    stream_offset: int
+    """Where the stream starts in the payload, in bytes."""
+    separate_io_regions: bool = False
+    """Inputs are in region 3 and outputs in region 4, rather than in the arena."""
+
+
+def read_payload(payload: bytes) -> Payload:
+    """Split a COP1 or COP2 payload into the NPU configuration and the command stream."""
+    readers = {b"COP1": _read_cop1, b"COP2": _read_cop2}
+    if payload[:4] not in readers:
+        raise StreamError(
+            f"The ethos-u payload starts with {payload[:4]!r}, not COP1 or COP2. Compile the model again."
+        )
+    try:
+        return readers[payload[:4]](payload)
+    except struct.error as error:
+        raise StreamError("The ethos-u payload is cut short. Compile the model again.") from error
+
+
+def _read_cop1(payload: bytes) -> Payload:
+    config, found, offset = None, None, 4
+    while offset < len(payload):
+        action, length_high, length_low = struct.unpack_from("<BBH", payload, offset)
+        offset += 4
+        if action == _CONFIG:
+            config = _read_config(struct.unpack_from("<II", payload, offset)[0])
+            offset += 8
+        elif action == _COMMAND_STREAM and config is not None and found is None:
+            (stream,) = struct.unpack_from(f"{4 * (length_high << 16 | length_low)}s", payload, offset)
+            found = Payload(config, stream, offset)
+            offset += len(stream)
+        elif action not in (_NOP, _READ_APB, _DUMP_SHRAM):
+            raise StreamError(f"The ethos-u payload has an unexpected driver action, {action}, at byte {offset - 4}.")
+    if found is None:
+        raise StreamError("The ethos-u payload holds no command stream. Compile the model again.")
+    return found
+
+
+def _read_cop2(payload: bytes) -> Payload:
+    entry, entry_bytes, metadata_bytes = struct.unpack_from("<III", payload, 16)
+    config_word, _, features = struct.unpack_from("<III", payload, 40)
+    if entry != 1 or entry_bytes < metadata_bytes + 4:
+        raise StreamError("The ethos-u payload does not start with a command stream. Compile the model again.")
+    offset = 28 + metadata_bytes
+    (stream,) = struct.unpack_from(f"{entry_bytes - metadata_bytes - 4}s", payload, offset)
+    return Payload(_read_config(config_word), stream, offset, bool(features & _LOCAL_ADDRESSING))
+
+
+def _read_config(word: int) -> NpuConfig:
+    family = dict(enumerate(Family)).get(word >> 28)
+    macs = 1 << (word & 15)
+    if family is None or macs not in _MACS[family]:
+        raise StreamError(f"The payload's configuration word, {word:#010x}, names no Ethos-U55, U65 or U85.")
+    return NpuConfig(family, macs)
