@@ -1,0 +1,116 @@
+"""Compiles a model and gives the figures of the result: the oracle of every search."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from npu_core.estimate.figures import Figures, estimate_figures
+from npu_core.estimate.goal import Goal
+from npu_core.limits import jobs
+from npu_core.target import Target
+from npu_core.vela import Build, Compiler, VelaError, VelaOptions
+from npu_core.vela.compiled import read_compiled
+from npu_core.vela.options import Strategy
+
+_SMALLEST_CACHE_BYTES = 1024
+_DEFAULT_OPTIONS = VelaOptions()
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """One change to the graph and what it gained; a negative gain is its price."""
+
+    name: str
+    description: str
+    sram_bytes_saved: int = 0
+    cycles_saved: int = 0
+    flash_bytes_saved: int = 0
+
+
+@dataclass(frozen=True)
+class Candidate:
+    build: Build
+    figures: Figures
+    rewrites: tuple[Rewrite, ...] = ()
+    """Empty for stock Vela's build of the untouched model."""
+
+
+class Judge:
+    """`base` holds the user's allocator and alignment. A `strategy`, or an arena cache size in `base`, is one that the
+    user fixed. They all override the options that a search asks for."""
+
+    def __init__(
+        self,
+        target: Target,
+        compiler: Compiler | None = None,
+        *,
+        base: VelaOptions = _DEFAULT_OPTIONS,
+        strategy: Strategy | None = None,
+        reserve_bytes: int | None = None,
+    ) -> None:
+        self.target, self.compiler = target, compiler or Compiler(target)
+        self.base, self.strategy, self.reserve_bytes = base, strategy, reserve_bytes
+
+    def permitted(self, options: VelaOptions) -> VelaOptions:
+        """The nearest options that the user and the target allow."""
+        cache, system = options.arena_cache_bytes, self.target.system
+        if cache is not None:
+            # A dedicated cache is as large as its memory mode says, and no larger.
+            dedicated = system.cache_bytes if system.arena != "Sram" else None
+            cache = max(0, min(cache, self.target.npu.address_space_bytes if dedicated is None else dedicated))
+        if self.base.arena_cache_bytes is not None:
+            cache = self.base.arena_cache_bytes
+        return replace(self.base, strategy=self.strategy or options.strategy, arena_cache_bytes=cache)
+
+    def judge(self, model: bytes, options: VelaOptions = _DEFAULT_OPTIONS) -> Candidate:
+        build = self.compiler.compile(model, self.permitted(options))
+        return Candidate(
+            build, estimate_figures(read_compiled(build.compiled), self.target, build.cycles, self.reserve_bytes)
+        )
+
+    def judge_many(self, requests: Iterable[tuple[bytes, VelaOptions]]) -> list[Candidate | VelaError]:
+        """On all cores, in the order asked. A model that crashes Vela gives its error in place of a candidate."""
+
+        def attempt(request: tuple[bytes, VelaOptions]) -> Candidate | VelaError:
+            try:
+                return self.judge(*request)
+            except VelaError as error:
+                return error
+
+        pool = ThreadPoolExecutor(jobs())
+        try:
+            return list(pool.map(attempt, requests))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def arena_for(self, goal: Goal, like: Figures) -> int | None:
+        """The arena cache size at which a build with the overheads of `like` just meets the SRAM limit."""
+        if goal.limits.sram_bytes is None:
+            return None
+        adjustable = like.tensor_bytes if self.target.system.arena == "Sram" else like.cache_bytes
+        return max(goal.limits.sram_bytes - (like.sram_bytes - adjustable), 0) // 16 * 16
+
+    def stock(self, model: bytes, goal: Goal) -> list[Candidate]:
+        """The best that Vela's own options give, best first. Raises if Vela cannot compile the model at all."""
+        tried: dict[VelaOptions, Candidate | VelaError] = {}
+
+        def attempt(*wanted: VelaOptions) -> list[Candidate]:
+            fresh = [options for options in dict.fromkeys(map(self.permitted, wanted)) if options not in tried]
+            tried.update(zip(fresh, self.judge_many((model, options) for options in fresh), strict=True))
+            return sorted((c for c in tried.values() if isinstance(c, Candidate)), key=lambda c: goal.rank(c.figures))
+
+        found = attempt(VelaOptions(), VelaOptions("Size"), VelaOptions(arena_cache_bytes=_SMALLEST_CACHE_BYTES))
+        if not found:
+            raise next(error for error in tried.values() if isinstance(error, VelaError))
+        least, most = (pick(candidate.figures.sram_bytes for candidate in found) for pick in (min, max))
+        limit, sample = goal.limits.sram_bytes, found[0].figures
+        if limit is not None and least <= limit < most:
+            # Vela treats the size as a wish and may overshoot it, so ask for a little less too.
+            size = self.arena_for(goal, sample) or 0
+            found = attempt(*(VelaOptions(arena_cache_bytes=size * share // 100) for share in (100, 95, 85)))
+        if goal.minimise == "sram" and found[0].figures.sram_bytes > least:
+            overhead = sample.sram_bytes - (sample.cache_bytes or sample.tensor_bytes)
+            found = attempt(
+                *(VelaOptions(arena_cache_bytes=least - overhead + (most - least) * n // 5) for n in (1, 2, 3, 4))
+            )
+        return found
