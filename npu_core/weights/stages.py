@@ -1,0 +1,39 @@
+"""Rounds a twin a few layers at a time, so that the layers which are still free can make up for those that are not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from npu_core.weights.curvature import Curvature
+from npu_core.weights.teacher import Teacher
+from npu_core.weights.threads import in_parallel
+from npu_core.weights.tuning import tune
+from npu_core.weights.twin.layer import Layer
+from npu_core.weights.twin.network import Twin
+
+SHARES = (0.45, 0.75, 0.92)
+
+
+def round_in_stages(
+    twin: Twin,
+    curvatures: Sequence[Curvature],
+    teacher: Teacher,
+    numbers: Iterator[int],
+    settle: Callable[[Layer, Curvature], None],
+    layers: Sequence[Layer],
+    samples: int,
+    pace: float = 1.0,
+) -> None:
+    """`settle` rounds one of `layers`; the largest go first, as they do the most harm. Other layers keep their integers."""
+    curvature_of = dict(zip(twin.layers, curvatures, strict=True))
+    waiting = sorted(layers, key=lambda layer: -layer.matrix.size)
+    sizes = np.array([layer.matrix.size for layer in waiting])
+    stage_numbers = np.searchsorted(SHARES if samples else (), (np.cumsum(sizes) - sizes) / sizes.sum())
+    stages = [[waiting[i] for i in np.flatnonzero(stage_numbers == number)] for number in np.unique(stage_numbers)]
+    held = [layer for layer in twin.layers if layer not in layers]
+    for stage in stages:
+        list(in_parallel(lambda layer: settle(layer, curvature_of[layer]), stage))
+        held += stage
+        tune(twin, curvatures, teacher, numbers, samples // len(stages), held=held, pace=pace)

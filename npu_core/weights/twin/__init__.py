@@ -1,0 +1,1 @@
+"""A differentiable float copy of a quantised graph."""

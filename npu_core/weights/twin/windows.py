@@ -1,0 +1,127 @@
+"""A sliding window over NHWC arrays: the convolution, its transpose and its weight gradient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from npu_core.weights.twin.kernels import Floats, Offsets, add_channel_products, add_product
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Pairs are (rows, columns). Kernels are [taps, inputs, outputs], or [taps, channels] when depthwise."""
+
+    source: Pair
+    result: Pair
+    kernel: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    same: bool = False
+
+    def _reach(self, axis: int) -> int:
+        return (self.kernel[axis] - 1) * self.dilation[axis]
+
+    def _padding(self, axis: int) -> Pair:
+        total = max(0, (self.result[axis] - 1) * self.stride[axis] + self._reach(axis) + 1 - self.source[axis])
+        before = total // 2 if self.same else 0
+        return before, total - before
+
+    def pad(self, x: Floats, fill: float = 0.0) -> Floats:
+        return _padded(x.reshape(-1, *self.source, x.shape[-1]), self._padding(0), self._padding(1), fill)
+
+    def crop(self, padded: Floats) -> Floats:
+        top, left = self._padding(0)[0], self._padding(1)[0]
+        return padded[:, top : top + self.source[0], left : left + self.source[1]]
+
+    def views(self, padded: Floats) -> list[Floats]:
+        """What each tap sees."""
+        rows, columns = (
+            [slice(k * d, k * d + (n - 1) * s + 1, s) for k in range(taps)]
+            for taps, d, n, s in zip(self.kernel, self.dilation, self.result, self.stride, strict=True)
+        )
+        return [padded[:, r, c] for r in rows for c in columns]
+
+    def _offsets(self, padded: Floats, depthwise: bool) -> tuple[Offsets, Offsets]:
+        rows = _grid(padded.shape, *(range(0, n * s, s) for n, s in zip(self.result, self.stride, strict=True)))
+        spans = (range(0, k * d, d) for k, d in zip(self.kernel, self.dilation, strict=True))
+        taps = _grid((1, *padded.shape[1:]), *spans)
+        return rows, taps if depthwise else _with_channels(taps, padded.shape[-1])
+
+    def convolve(self, padded: Floats, kernel: Floats) -> Floats:
+        out = np.zeros((len(padded), *self.result, kernel.shape[-1]), np.float32)
+        rows, taps = self._offsets(padded, kernel.ndim == 2)
+        _accumulate(out, _grid(out.shape, range(self.result[0]), range(self.result[1])), padded, rows, taps, kernel)
+        return out
+
+    def kernel_gradient(self, padded: Floats, gradient: Floats, depthwise: bool) -> Floats:
+        """The gradient of `convolve` for its kernel."""
+        rows, taps = self._offsets(padded, depthwise)
+        channels = gradient.shape[-1]
+        out = np.zeros((len(taps), channels), np.float32)
+        lines = gradient.reshape(-1, channels)
+        _accumulate(out, np.arange(0, out.size, channels), padded, taps, rows, lines if depthwise else lines[None])
+        return out if depthwise else out.reshape(-1, padded.shape[-1], channels)
+
+    def spread(self, y: Floats, kernel: Floats) -> Floats:
+        """The transpose of `convolve`. Each phase of the stride is a small convolution of its own."""
+        depthwise = kernel.ndim == 2
+        kernel = kernel if depthwise else kernel.transpose(0, 2, 1)
+        phases = [self._phases(axis) for axis in (0, 1)]
+        before = [max([0, *(-s for _, _, shifts in axis for s in shifts)]) for axis in phases]
+        after = [
+            max([0, *(len(places) + s - n for places, _, shifts in axis for s in shifts)])
+            for axis, n in zip(phases, self.result, strict=True)
+        ]
+        y = _padded(y.reshape(-1, *self.result, y.shape[-1]), (before[0], after[0]), (before[1], after[1]), 0.0)
+        out = np.zeros((len(y), *self.source, kernel.shape[-1]), np.float32)
+        for rows, row_taps, row_shifts in phases[0]:
+            for columns, column_taps, column_shifts in phases[1]:
+                chosen = [r * self.kernel[1] + c for r in row_taps for c in column_taps]
+                shifts = [(r + before[0]) * y.shape[2] + c + before[1] for r in row_shifts for c in column_shifts]
+                taps = np.array(shifts, np.int64) * y.shape[-1]
+                taps = taps if depthwise else _with_channels(taps, y.shape[-1])
+                starts = _grid(y.shape, range(len(rows)), range(len(columns)))
+                _accumulate(out, _grid(out.shape, rows, columns), y, starts, taps, kernel[chosen])
+        return out
+
+    def _phases(self, axis: int) -> list[tuple[range, list[int], list[int]]]:
+        """For each phase: its source positions, the taps that reach them, and where in the result each tap starts."""
+        stride, found = self.stride[axis], []
+        for phase in range(min(stride, self.source[axis])):
+            distances = [phase + self._padding(axis)[0] - k * self.dilation[axis] for k in range(self.kernel[axis])]
+            taps = [k for k, distance in enumerate(distances) if distance % stride == 0]
+            if taps:
+                found.append((range(phase, self.source[axis], stride), taps, [distances[k] // stride for k in taps]))
+        return found
+
+
+def _padded(x: Floats, rows: Pair, columns: Pair, fill: float) -> Floats:
+    if not any(rows + columns):
+        return np.ascontiguousarray(x)
+    count, height, width, channels = x.shape
+    out = np.full((count, height + sum(rows), width + sum(columns), channels), fill, np.float32)
+    out[:, rows[0] : rows[0] + height, columns[0] : columns[0] + width] = x
+    return out
+
+
+@lru_cache(maxsize=512)
+def _grid(shape: tuple[int, ...], rows: range, columns: range) -> Offsets:
+    count, height, width, channels = shape
+    lines = np.arange(count)[:, None] * height + np.array(rows)
+    return np.asarray((lines[..., None] * width + np.array(columns)) * channels, np.int64).reshape(-1)
+
+
+def _with_channels(taps: Offsets, channels: int) -> Offsets:
+    return (taps[:, None] + np.arange(channels)).reshape(-1)
+
+
+def _accumulate(out: Floats, places: Offsets, a: Floats, rows: Offsets, taps: Offsets, kernel: Floats) -> None:
+    if kernel.ndim == 2:
+        add_channel_products(out.reshape(-1), places, a.reshape(-1), rows, taps, np.ascontiguousarray(kernel))
+    else:
+        add_product(out, places, a, rows, taps, kernel.reshape(-1, kernel.shape[-1]))
