@@ -1,0 +1,117 @@
+"""From a TensorFlow function, traced with a batch of 1, to a .tflite file."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf import saved_model_pb2
+
+from npu_core.errors import InputError
+from npu_core.graph import read_model
+from npu_core.quantise.calibrate import calibration_samples, missing_calibration
+from npu_core.quantise.clusters import clustered_kernels
+from npu_core.quantise.framework import blaming_the_model
+from npu_core.quantise.framework.keras_file import Description, refuse_code, touches_the_host
+from npu_core.quantise.framework.load import load_keras
+from npu_core.quantise.prepare import unknown_shape
+from npu_core.quantise.request import Conversion, Request
+
+
+def convert_keras(request: Request, description: Description) -> Conversion:
+    if request.training and description.is_keras_3:
+        raise InputError(
+            f"{request.path} is a Keras 3 model, and tensorflow-model-optimization trains only Keras 2 (tf_keras) "
+            "models. Use --sparsity and --clusters, which need no training."
+        )
+    model = load_keras(request, description)
+    with blaming_the_model(f"TensorFlow cannot convert {request.path}"):
+        function = _trace_keras(model)
+        if request.training is None or request.calibration is None:
+            return _export(request, function, model)
+        reference = _converter(function, model).convert()
+    from npu_core.quantise.framework.training import retrain
+
+    with blaming_the_model(f"tensorflow-model-optimization cannot train {request.path}"):
+        model, notes = retrain(model, read_model(reference).graph, request.calibration, request.training)
+        return _export(request, _trace_keras(model), model, reference, notes)
+
+
+def convert_saved_model(request: Request) -> Conversion:
+    with blaming_the_model(f"TensorFlow cannot load {request.path}"):
+        saved = saved_model_pb2.SavedModel.FromString((request.path / "saved_model.pb").read_bytes())
+        hazards = sorted(op for meta in saved.meta_graphs for op in _operations(meta.graph_def) if touches_the_host(op))
+        if hazards and not request.allow_code:
+            raise refuse_code(request, f"the operation {hazards[0]}")
+        loaded = tf.saved_model.load(str(request.path))
+    keys = ["serving_default"] if "serving_default" in loaded.signatures else list(loaded.signatures)
+    if len(keys) != 1:
+        raise InputError(
+            f"{request.path} has the signatures {keys}, so it is not clear what to run. "
+            "Export it with one signature, or with one named serving_default."
+        )
+    signature = loaded.signatures[keys[0]]
+    specs = [_single_sample(name, spec) for name, spec in sorted(signature.structured_input_signature[1].items())]
+
+    def run(*inputs: Any) -> Any:
+        return signature(**{spec.name: value for spec, value in zip(specs, inputs, strict=True)})
+
+    with blaming_the_model(f"TensorFlow cannot convert {request.path}"):
+        return _export(request, tf.function(run, autograph=False).get_concrete_function(*specs), loaded)
+
+
+def _single_sample(name: str, tensor: Any) -> Any:
+    shape = tf.TensorShape(tensor.shape)
+    if shape.rank is None or not shape[1:].is_fully_defined():
+        raise unknown_shape(name, shape)
+    sizes = shape.as_list()
+    # A lone axis of known size is no batch.
+    return tf.TensorSpec([1, *sizes[1:]] if len(sizes) > 1 or sizes == [None] else sizes, tensor.dtype, name)
+
+
+def _trace_keras(model: Any) -> Any:
+    if not getattr(model, "inputs", None):
+        raise InputError("The model does not record its input shape. Build it on keras.Input, or export a SavedModel.")
+    specs = [_single_sample(tensor.name.partition(":")[0], tensor) for tensor in model.inputs]
+    for layer in model._flatten_layers():
+        if hasattr(layer, "unroll"):  # as a loop, a recurrent layer would stay on the CPU
+            layer.unroll = True
+            layer._could_use_gpu_kernel = False
+    structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", model.inputs[0]))
+
+    def run(*inputs: Any) -> Any:
+        return model(tf.nest.pack_sequence_as(structure, list(inputs)), training=False)
+
+    return tf.function(run).get_concrete_function(*specs)
+
+
+def _operations(graph: Any) -> set[str]:
+    return {node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes}
+
+
+def _converter(function: Any, owner: Any) -> Any:
+    # Without `owner` the converter freezes the function; with it, it goes through a SavedModel, which takes seconds
+    # and is needed only to keep variables that the model writes.
+    writes_state = any(name.startswith("Assign") for name in _operations(function.graph.as_graph_def()))
+    return tf.lite.TFLiteConverter.from_concrete_functions([function], owner if writes_state else None)
+
+
+def _export(
+    request: Request, function: Any, owner: Any, reference: bytes | None = None, notes: Sequence[str] = ()
+) -> Conversion:
+    is_aware = any(name.startswith("FakeQuant") for name in _operations(function.graph.as_graph_def()))
+    if not is_aware and request.calibration is None:
+        raise missing_calibration(request.path)
+    if is_aware and request.precision != "int8":
+        raise InputError(f"{request.path} was trained for int8, and carries those ranges. Use --precision int8.")
+    kernels = clustered_kernels(variable.numpy() for variable in function.variables if variable.shape.rank > 1)
+    if not is_aware:
+        model = _converter(function, owner).convert()
+        return Conversion(reference or model, model, False, kernels, tuple(notes))
+    reference = reference or _converter(function, owner).convert()
+    converter = _converter(function, owner)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    if (calibration := request.calibration) is not None:  # for the layers that training left out
+        inputs = read_model(reference).graph.inputs
+        converter.representative_dataset = lambda: calibration_samples(calibration, inputs)
+    note = "Quantised to int8, with the ranges from quantisation-aware training."
+    return Conversion(reference, converter.convert(), True, kernels, (*notes, note))
