@@ -14,6 +14,6 @@ from npu_core.weights.codec.order import restore
 
 
 def decode_weights(streams: Sequence[bytes], shape: Shape, layout: WeightLayout) -> NDArray[np.int16]:
-    """The OHWI weights, less their zero point, from each decoder's stream. Empty streams, of idle cores, are ignored."""
+    """The OHWI weights, less their zero point, from each decoder's stream. An idle core's may be empty."""
     decode = decode_fast_stream if layout.fast else decode_stream
     return restore([decode(stream) for stream in streams if len(stream)], shape, layout)

@@ -1,0 +1,19 @@
+"""The integer arithmetic of quantised networks, shared by the evaluator and the simulator. All of it is exact."""
+
+from npu_core.arithmetic.convolution import Convolution
+from npu_core.arithmetic.scaling import Requantiser, Rounding, quantise_multiplier, rescale
+from npu_core.arithmetic.tables import look_up, look_up_pairs
+from npu_core.arithmetic.window import Window, max_pool, sum_pool
+
+__all__ = [
+    "Convolution",
+    "Requantiser",
+    "Rounding",
+    "Window",
+    "look_up",
+    "look_up_pairs",
+    "max_pool",
+    "quantise_multiplier",
+    "rescale",
+    "sum_pool",
+]
