@@ -1,0 +1,61 @@
+"""Quantise, compress, compile, gate and publish a model for Arm Ethos-U.
+
+    report = npu_gate.run("model.tflite", "out", npu_gate.Settings.of(target="ethos-u55-256", max_sram="256KiB")).report
+
+Names load on first use, so that an orchestrator that only parses a pipeline pays for none of them.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from npu_core.errors import InputError, NpuGateError, ToolError
+    from npu_gate.report.model import Report
+    from npu_gate.settings import Settings
+    from npu_gate.stages.compile import compile_model
+    from npu_gate.stages.compress import compress
+    from npu_gate.stages.gate import gate
+    from npu_gate.stages.publish import publish
+    from npu_gate.stages.quantise import quantise
+    from npu_gate.stages.run import Outcome, run
+    from npu_gate.stages.verdict import GateFailed
+    from npu_gate.stages.work import Work
+
+__version__ = "0.1.0"
+__all__ = [
+    "GateFailed",
+    "InputError",
+    "NpuGateError",
+    "Outcome",
+    "Report",
+    "Settings",
+    "ToolError",
+    "Work",
+    "compile_model",
+    "compress",
+    "gate",
+    "publish",
+    "quantise",
+    "run",
+]
+
+_HOMES = {
+    "npu_core.errors": ("InputError", "NpuGateError", "ToolError"),
+    "npu_gate.report.model": ("Report",),
+    "npu_gate.settings": ("Settings",),
+    "npu_gate.stages.compile": ("compile_model",),
+    "npu_gate.stages.compress": ("compress",),
+    "npu_gate.stages.gate": ("gate",),
+    "npu_gate.stages.publish": ("publish",),
+    "npu_gate.stages.quantise": ("quantise",),
+    "npu_gate.stages.run": ("Outcome", "run"),
+    "npu_gate.stages.verdict": ("GateFailed",),
+    "npu_gate.stages.work": ("Work",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from npu_gate.cli import main
+
+raise SystemExit(main())

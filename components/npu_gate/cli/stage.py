@@ -1,0 +1,104 @@
+"""The commands that run one stage."""
+
+import argparse
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import npu_gate
+from npu_core.errors import InputError
+from npu_gate.cli.options import ALL_GROUPS, add_settings, clear_output, settings_from
+from npu_gate.cli.progress import erase_progress
+
+if TYPE_CHECKING:
+    from npu_gate import Report, Settings, Work
+
+
+def _stage_arguments(parser: argparse.ArgumentParser, *groups: str) -> None:
+    parser.add_argument("model", metavar="MODEL", help="A model, an earlier stage's folder, or a URL of either.")
+    parser.add_argument("--out", metavar="PATH", required=True, help="A folder for the next stage, or a .tflite file.")
+    parser.add_argument("--json", action="store_true", help="Print what was done as JSON.")
+    parser.set_defaults(prepare=clear_output)
+    add_settings(parser, *groups)
+
+
+def _run_stage(stage: "Callable[[str, Settings], Work]", arguments: argparse.Namespace) -> int:
+    from npu_gate.report.terminal import render_stages
+    from npu_gate.stages.folder import OutputFolder
+    from npu_gate.stages.work import COMPILED, MODEL
+
+    out = Path(arguments.out)
+    if out.suffix.lower() != ".tflite":
+        OutputFolder(out).refuse_to_replace(MODEL, COMPILED, source=arguments.model)
+    elif out.resolve() == Path(arguments.model).resolve():
+        raise InputError(f"--out {out} would replace the model that it is made from. Choose another name.")
+    work = stage(arguments.model, settings_from(arguments))
+    work.uncompiled  # noqa: B018 (refuses a vendor's compiled file)
+    work.save(out)
+    erase_progress()
+    history = work.history
+    print(history.model_dump_json(indent=1) if arguments.json else render_stages(history.stages, history.notes))
+    return 0
+
+
+def quantise_arguments(parser: argparse.ArgumentParser) -> None:
+    _stage_arguments(parser, "data", "quantise", "compress", "target", "general")
+
+
+def quantise_command(arguments: argparse.Namespace) -> int:
+    return _run_stage(npu_gate.quantise, arguments)
+
+
+def compress_arguments(parser: argparse.ArgumentParser) -> None:
+    _stage_arguments(parser, *(group for group in ALL_GROUPS if group != "release"))
+
+
+def compress_command(arguments: argparse.Namespace) -> int:
+    return _run_stage(npu_gate.compress, arguments)
+
+
+def compile_arguments(parser: argparse.ArgumentParser) -> None:
+    _stage_arguments(parser, "target", "budgets", "compile", "data", "quantise", "general")
+
+
+def compile_command(arguments: argparse.Namespace) -> int:
+    return _run_stage(npu_gate.compile_model, arguments)
+
+
+def gate_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "model", metavar="DIR_OR_COMPILED_MODEL", help="A folder from compile or run, or a compiled .tflite."
+    )
+    parser.add_argument("--out", metavar="DIR", help="For the report. Default: the folder that is judged.")
+    parser.add_argument("--json", action="store_true", help="Print the report as JSON.")
+    parser.set_defaults(prepare=_prepare_gate)
+    add_settings(parser, "target", "budgets", "data", "release", "general")
+
+
+def _prepare_gate(arguments: argparse.Namespace) -> None:
+    if arguments.out is None and Path(arguments.model).is_dir():
+        arguments.out = arguments.model
+    clear_output(arguments)
+
+
+def gate_command(arguments: argparse.Namespace) -> int:
+    settings = settings_from(arguments)
+    if arguments.publish and arguments.out is None:
+        raise InputError("--publish needs --out, for the folder that is published.")
+    report = npu_gate.gate(arguments.model, settings, arguments.out, check=False)
+    if report.passed and arguments.publish and settings.publish:
+        npu_gate.publish(arguments.out, settings.publish)
+    return show_report(report, as_json=arguments.json)
+
+
+def show_report(report: "Report", *, as_json: bool) -> int:
+    """Returns the exit status of the verdict."""
+    erase_progress()
+    if as_json:
+        sys.stdout.write(report.to_json())
+    else:
+        from npu_gate.report.terminal import print_summary
+
+        print_summary(report)
+    return 0 if report.passed else 3

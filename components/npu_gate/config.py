@@ -1,0 +1,68 @@
+"""Reads settings from YAML."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from npu_core.errors import InputError
+from npu_gate.settings import PATH_SETTINGS, canonical_keys
+
+_MAX_BYTES = 2**20
+
+
+class _Loader(yaml.BaseLoader):
+    """Leaves every value as text, so that `off`, `010` and `2e6` mean what they would on the command line."""
+
+    def construct_scalar(self, node: Any) -> Any:
+        return None if node.style is None and node.value.lower() in ("null", "~") else node.value
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen: set[str] = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise InputError(
+                    f"The key {key.value!r} is given twice, the second time on line {key.start_mark.line + 1}. Keep one."
+                )
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def parse_yaml(text: str | bytes, origin: str) -> dict[str, Any]:
+    """A mapping of text values, in which no key is repeated."""
+    try:
+        values = yaml.load(text, _Loader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"Cannot read {origin} as YAML: {error}") from error
+    if not isinstance(values, dict | None):
+        raise InputError(f"Each line of {origin} must be a setting and its value, such as 'max_sram: 256KiB'.")
+    return values or {}
+
+
+def parse_config(text: str | bytes, origin: str) -> dict[str, object]:
+    return canonical_keys(parse_yaml(text, origin))
+
+
+def read_config(path: str | Path) -> dict[str, object]:
+    try:
+        with Path(path).open("rb") as file:
+            text = file.read(_MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read the config {path}: {error.strerror}.") from error
+    if len(text) > _MAX_BYTES:
+        raise InputError(f"{path} is too large to be a config; the limit is 1 MiB.")
+    values, folder = parse_config(text, str(path)), Path(path).parent
+    for name, value in values.items():
+        if name in PATH_SETTINGS and isinstance(value, str) and value and ":" not in value and value != "Arm/vela.ini":
+            values[name] = str(folder / Path(value).expanduser())
+        elif name in ("target", "optional_target", "custom_objects", "vela_executable", "metric"):
+            values[name] = (
+                [_beside(folder, entry) for entry in value] if isinstance(value, list) else _beside(folder, value)
+            )
+    return values
+
+
+def _beside(folder: Path, value: object) -> object:
+    """For settings that hold either a name or a file."""
+    is_file = isinstance(value, str) and (folder / value.partition(":")[0]).is_file()
+    return str(folder.absolute() / str(value)) if is_file else value

@@ -1,0 +1,1 @@
+"""The five stages, one typed function each, and what they share."""

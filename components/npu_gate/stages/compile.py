@@ -1,0 +1,73 @@
+"""Stage three: the best build of a quantised model for one target."""
+
+import logging
+from dataclasses import asdict
+from pathlib import Path
+
+from npu_core.errors import ToolError
+from npu_core.estimate import Candidate
+from npu_core.graph import read_model
+from npu_core.graph.compare import interface_difference
+from npu_gate.report import model as report
+from npu_gate.settings import Settings
+from npu_gate.stages.context import Context, opened
+from npu_gate.stages.describe import describe_figures, describe_point
+from npu_gate.stages.quantise import quantise
+from npu_gate.stages.reuse import compile_inputs, reused_work
+from npu_gate.stages.verify import Verifier
+from npu_gate.stages.work import Work
+
+log = logging.getLogger(__name__)
+
+
+def compile_model(model: str | Path | Work, settings: Settings | Context) -> Work:
+    """Gives the build that best meets the budgets, or the nearest if none does. Only the gate says no."""
+    with opened(settings) as context:
+        work = quantise(model, context)
+        inputs = ("compile", work.uncompiled, work.original, work.history.model_dump_json(exclude={"files"}))
+        choices = (*compile_inputs(context), context.settings.search, context.settings.verify)
+        return reused_work(context, (*inputs, *choices), lambda: _compile(work, context))
+
+
+def _compile(work: Work, context: Context) -> Work:
+    model, judge, goal, settings = work.uncompiled, context.judge, context.goal, context.settings
+    log.info("Compiling for %s", judge.target.name)
+    verifier = Verifier(model, enabled=settings.verify)
+    schedule = None
+    if settings.search == "off":
+        chosen = judge.judge(model)
+    else:
+        stock = judge.stock(model, goal)
+        chosen, frontier, floor_bytes, dropped = stock[0], list[Candidate](), None, list[str]()
+        if settings.search == "full":
+            from npu_core.schedule.search import search
+
+            found = search(model, judge, goal, accept=lambda candidate: verifier.objection(candidate, stock[0]))
+            chosen, frontier, floor_bytes, dropped = (
+                found.chosen,
+                list(found.frontier),
+                found.floor_bytes,
+                list(found.notes),
+            )
+        shown = {candidate.build.compiled: candidate for candidate in (*frontier, chosen, *stock)}
+        schedule = report.Schedule(
+            stock=describe_figures(stock[0].figures),
+            rewrites=tuple(report.Rewrite(**asdict(rewrite)) for rewrite in chosen.rewrites),
+            frontier=tuple(describe_point(candidate, chosen) for candidate in shown.values()),
+            floor_bytes=floor_bytes,
+            dropped=tuple(dropped),
+        )
+    build = chosen.build
+    if difference := interface_difference(read_model(model).graph, read_model(build.compiled).graph):
+        raise ToolError(f"Vela changed the model's interface: {difference}.")
+    done = f"{len(chosen.rewrites)} exact rewrites, then Vela" if chosen.rewrites else "Vela, on the graph as it is"
+    stage = report.Stage(
+        name="compile", description=f"{done} ({build.options})", figures=describe_figures(chosen.figures)
+    )
+    facts = {
+        "schedule": schedule,
+        "verification": verifier.record(chosen),
+        "target": judge.target,
+        "options": build.options,
+    }
+    return work.after(stage, build.model, build.compiled, **facts)

@@ -1,0 +1,117 @@
+"""A model on its way through the stages, in memory or as a folder that the next stage reads."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import ValidationError
+
+from npu_core import limits
+from npu_core.errors import InputError
+from npu_core.target import Target
+from npu_core.vela import VelaOptions
+from npu_gate.report import model as report
+from npu_gate.stages.folder import OutputFolder, write_whole
+
+MODEL, ORIGINAL, COMPILED, HISTORY = "model.tflite", "original.tflite", "model_vela.tflite", "stages.json"
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class History(report.Record):
+    """What the stages so far did."""
+
+    format: Literal[1] = 1
+    source: report.Source
+    stages: tuple[report.Stage, ...] = ()
+    notes: tuple[str, ...] = ()
+    compression: report.Compression | None = None
+    schedule: report.Schedule | None = None
+    verification: report.Verification | None = None
+    target: Target | None = None
+    options: VelaOptions | None = None
+    files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+@dataclass(frozen=True)
+class Work:
+    history: History
+    model: bytes | None = field(repr=False)
+    """The quantised model; after `compile_model`, what Vela was given. None for a vendor's compiled file."""
+    original: bytes | None = field(repr=False)
+    """The model as it was given, as a .tflite, which accuracy is measured against."""
+    compiled: bytes | None = field(default=None, repr=False)
+
+    @property
+    def uncompiled(self) -> bytes:
+        if self.model is None:
+            raise InputError(f"{self.history.source.name} is already compiled. It can only be gated or simulated.")
+        return self.model
+
+    def after(
+        self,
+        stage: report.Stage,
+        model: bytes,
+        compiled: bytes | None = None,
+        notes: tuple[str, ...] = (),
+        **facts: Any,
+    ) -> Self:
+        """The work once `stage` has changed the model. What was known of an earlier build no longer holds."""
+        stale = dict.fromkeys(("schedule", "verification", "options"))
+        told = {"stages": (*self.history.stages, stage), "notes": (*self.history.notes, *notes)}
+        return replace(
+            self, history=self.history.model_copy(update=stale | told | facts), model=model, compiled=compiled
+        )
+
+    def noting(self, note: str) -> Self:
+        return replace(self, history=self.history.model_copy(update={"notes": (*self.history.notes, note)}))
+
+    def files(self) -> dict[str, bytes]:
+        parts = {
+            MODEL: self.model,
+            ORIGINAL: None if self.original == self.model else self.original,
+            COMPILED: self.compiled,
+        }
+        files = {name: data for name, data in parts.items() if data is not None}
+        history = self.history.model_copy(update={"files": {name: sha256(data) for name, data in files.items()}})
+        return files | {HISTORY: history.model_dump_json(indent=1).encode()}
+
+    def save(self, out: str | Path) -> None:
+        """To a folder; or the latest model alone, if `out` ends in .tflite."""
+        if Path(out).suffix.lower() == ".tflite":
+            write_whole(Path(out), self.compiled or self.uncompiled)
+        else:
+            OutputFolder(out).write(self.files())
+
+    @classmethod
+    def from_files(cls, read: Callable[[str], bytes], origin: str) -> Self:
+        try:
+            history = History.model_validate_json(read(HISTORY))
+        except ValidationError as error:
+            raise InputError(
+                f"{origin}/{HISTORY} is damaged, or from a newer npu-gate: {error.errors()[0]['msg']}"
+            ) from error
+        files = {name: read(name) for name in (MODEL, ORIGINAL, COMPILED) if name in history.files}
+        for name, data in files.items():
+            if sha256(data) != history.files[name]:
+                raise InputError(f"{origin}/{name} has changed since npu-gate wrote it. Run the earlier stages again.")
+        return cls(history, files.get(MODEL), files.get(ORIGINAL, files.get(MODEL)), files.get(COMPILED))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        return cls.from_files(lambda name: read_input(Path(folder, name)), str(folder))
+
+
+def read_input(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+        if (size := path.stat().st_size) > limits.MAX_MODEL_BYTES:
+            raise InputError(f"{path} has {size:,} bytes; the limit is {limits.MAX_MODEL_BYTES:,}.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
