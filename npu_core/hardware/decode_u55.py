@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from npu_core.arithmetic import Rounding
 from npu_core.hardware.commands import Command
 from npu_core.hardware.operations import (
     INTERNAL_REGION,
@@ -15,7 +16,6 @@ from npu_core.hardware.operations import (
     Kernel,
     Kind,
     Padding,
-    Rounding,
     Scale,
     Shram,
     Span,
@@ -29,7 +29,7 @@ from npu_core.hardware.registers import Registers, as_signed, broadcast, choose,
 POOL_MODES = {0: "max", 1: "average", 2: "reduce_sum"}
 ELEMENTWISE_MODES = dict(enumerate(("mul", "add", "sub", "min", "max", "leaky_relu", "abs", "clz", "shr", "shl")))
 UNARY_MODES = frozenset({"leaky_relu", "abs", "clz", "not"})
-_ROUNDINGS = {0: Rounding.DOUBLE, 1: Rounding.TRUNCATE, 2: Rounding.NATURAL}
+_ROUNDINGS = {0: Rounding.DOUBLE, 1: Rounding.TOWARDS_ZERO, 2: Rounding.NATURAL}
 _FORCED_TYPES = {2: (8, False), 3: (8, True), 5: (16, True)}
 _TABLE_BANKS = 2
 
@@ -42,6 +42,10 @@ def decode_compute(registers: Registers, command: Command, kind: Kind, config: N
     if kind is not Kind.ELEMENTWISE:
         kernel, padding, upscale, ifm_shape = registers.window(shape, kind is Kind.CONVOLUTION or mode == "reduce_sum")
     ofm = registers.feature_map("OFM", shape)
+    activation = _activation(registers, ofm, config)
+    if activation.bits > 16:
+        # A 32-bit result gets no zero point. Older versions of Vela rely on that, and leave one in the register.
+        ofm = replace(ofm, zero_point=0)
     precision = registers["OFM_PRECISION"]
     scale = Scale(rounding=choose(field(precision, 14, 2), _ROUNDINGS, "rounding mode"))
     is_global = field(precision, 8)
@@ -64,7 +68,7 @@ def decode_compute(registers: Registers, command: Command, kind: Kind, config: N
         block=registers.volume("OFM_BLK"),
         block_dependency=registers["BLOCKDEP"],
         accumulator_bits=choose(registers["ACC_FORMAT"], {0: 32, 1: 40, 2: 16}, "accumulator format"),
-        activation=_activation(registers, ofm, config),
+        activation=activation,
         scale=scale,
         kernel=kernel,
         padding=padding,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from npu_core.arithmetic import Rounding
 from npu_core.hardware import decode_u55
 from npu_core.hardware.commands import Command
 from npu_core.hardware.operations import (
@@ -18,7 +19,6 @@ from npu_core.hardware.operations import (
     Kind,
     Padding,
     ResizeAxis,
-    Rounding,
     Scale,
     Span,
     Storage,
@@ -35,12 +35,28 @@ _MODES = {
     Kind.POOL: {**decode_u55.POOL_MODES, 3: "sum", 4: "none", 5: "min", 6: "argmax_x", 7: "argmax_y"},
     Kind.ELEMENTWISE: {
         **decode_u55.ELEMENTWISE_MODES,
-        **{10: "lsr", 11: "div", 16: "equal", 17: "not_equal", 18: "greater_equal", 19: "greater"},
-        **{33: "and", 34: "or", 35: "xor", 36: "not", 42: "and_not"},
+        10: "lsr",
+        11: "div",
+        16: "equal",
+        17: "not_equal",
+        18: "greater_equal",
+        19: "greater",
+        33: "and",
+        34: "or",
+        35: "xor",
+        36: "not",
+        42: "and_not",
     },
     Kind.RESIZE: {0: "bilinear", 1: "replicate", 2: "nearest"},
 }
-_ROUNDINGS = dict(enumerate(Rounding))
+_ROUNDINGS = {
+    0: Rounding.DOUBLE,
+    1: Rounding.NATURAL,
+    2: Rounding.DOUBLE_UP,
+    3: Rounding.AWAY,
+    4: Rounding.TOWARDS_ZERO,
+    5: Rounding.DOWN,
+}
 _TRANSPOSES = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
 _MICROBLOCKS = {0: (1, 1), 1: (1, 2), 2: (1, 4), 3: (2, 2), 4: (2, 4), 5: (4, 4)}
 _STORAGES = {0: Storage.MEMORY, 2: Storage.CHAINED, 3: Storage.NONE}

@@ -79,7 +79,7 @@ def _details(operation: Compute) -> Iterator[tuple[str, str]]:
         traits = [name.replace("_", " ") for name in ("part_kernel_first", "fast", "sparse") if getattr(weights, name)]
         yield "weights", ", ".join([*map(_span, weights.streams), *traits])
     if operation.scales:
-        yield "scales", ", ".join([*map(_span, operation.scales), f"{operation.scale.rounding} rounding"])
+        yield "scales", ", ".join([*map(_span, operation.scales), _rounding(operation.scale)])
     else:
         yield "scale", _scale(operation.scale)
     yield "options", ", ".join(_options(operation))
@@ -124,7 +124,11 @@ def _feature_map(feature_map: FeatureMap) -> str:
 
 
 def _scale(scale: Scale) -> str:
-    return f"times {scale.multiplier} >> {scale.shift}, {scale.rounding} rounding"
+    return f"times {scale.multiplier} >> {scale.shift}, {_rounding(scale)}"
+
+
+def _rounding(scale: Scale) -> str:
+    return "rounding " + scale.rounding.name.lower().replace("_", " ")
 
 
 def _span(span: Span) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from npu_core.arithmetic import Rounding
 from npu_core.hardware.payload import NpuConfig
 
 INTERNAL_REGION = -1
@@ -44,19 +45,6 @@ class Storage(StrEnum):
     SCALAR = auto()
     NONE = auto()
     """U85: an output that stays in the accumulators, or an input that is not read."""
-
-
-class Rounding(StrEnum):
-    DOUBLE = auto()
-    """TFLite's: once at bit 31, and again, away from zero, at the last bit."""
-    NATURAL = auto()
-    """Halves go up."""
-    DOUBLE_ASYMMETRIC = auto()
-    SYMMETRIC = auto()
-    """Halves go away from zero."""
-    TRUNCATE = auto()
-    """Towards zero."""
-    FLOOR = auto()
 
 
 class Upscale(StrEnum):
@@ -139,6 +127,9 @@ class Padding(NamedTuple):
     right: int = 0
 
 
+UNIT_SCALE, POINT_KERNEL, NO_PADDING = Scale(), Kernel(), Padding()
+
+
 class Activation(NamedTuple):
     """Clip, then apply a function."""
 
@@ -198,14 +189,14 @@ class Compute:
     scale: Scale
     """With per-channel ``scales``, only its rounding counts."""
     ifm2: FeatureMap | None = None
-    kernel: Kernel = Kernel()
-    padding: Padding = Padding()
+    kernel: Kernel = POINT_KERNEL
+    padding: Padding = NO_PADDING
     upscale: Upscale = Upscale.NONE
     weights: Weights | None = None
     scales: tuple[Span, ...] = ()
     """Per-channel biases and scales: one stream for each core on U65, otherwise one."""
-    ifm_scale: Scale = Scale()
-    ifm2_scale: Scale = Scale()
+    ifm_scale: Scale = UNIT_SCALE
+    ifm2_scale: Scale = UNIT_SCALE
     swap_operands: bool = False
     """U55 and U65 broadcast only ``ifm2``, so this makes it the first operand."""
     shram: Shram | None = None

@@ -1,0 +1,98 @@
+"""A compute operation with its addresses resolved, and the checks that do not depend on any data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from npu_core.hardware.operations import INTERNAL_REGION, Compute, FeatureMap, Kind, Span, Storage, Upscale
+from npu_core.hardware.payload import NpuConfig
+from npu_core.simulate.addressing import AddressSpace, Placed
+from npu_core.simulate.errors import Fault, Unsupported
+from npu_core.simulate.hazards import Footprint
+from npu_core.simulate.memory import Extent
+
+# A damaged size register must not turn into a huge allocation or an endless loop.
+MAX_ELEMENTS = 2**26
+MAX_PRODUCTS = 2**36
+MAX_KERNEL_TAPS = 2**16
+
+_SMALL_SHRAM_BANKS = 16
+_SMALL_SHRAM_TABLES = Span(INTERNAL_REGION, 14 * 1024, 2 * 1024)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    ifm: Placed | None
+    ifm2: Placed | None
+    ofm: Placed | None
+    weights: list[Extent]
+    scales: list[Extent]
+    table: Extent | None
+    spoils: Extent | None
+    """The table banks, where SHRAM is so small that an operation without a table uses them for its blocks."""
+    footprint: Footprint
+
+
+def prepare(operation: Compute, space: AddressSpace, config: NpuConfig) -> Step:
+    def place(what: str, feature_map: FeatureMap | None) -> Placed | None:
+        if feature_map is None or feature_map.storage is not Storage.MEMORY:
+            return None
+        return space.place(what, feature_map, writes=what == "output")
+
+    ifm, ifm2, ofm = (
+        place("input", operation.ifm),
+        place("second input", operation.ifm2),
+        place("output", operation.ofm),
+    )
+    weights = [space.span("weights", span) for span in (operation.weights.streams if operation.weights else ())]
+    scales = [space.span("scales", span) for span in operation.scales]
+    table = space.span("lookup table", operation.activation.table) if operation.activation.table else None
+    spoils = None
+    if table is None and config.shram_banks == _SMALL_SHRAM_BANKS:
+        spoils = space.span("blocks", _SMALL_SHRAM_TABLES)
+    _check_sizes(operation)
+    reads = [*weights, *scales, *filter(None, [table])]
+    writes = ofm.extents if ofm else []
+    _check_apart(writes, "weights or scales", reads)
+    for operand in filter(None, (ifm, ifm2)):
+        reads += operand.extents
+        if not (ofm and _is_pointwise(operation) and operand.pieces == ofm.pieces):
+            _check_apart(writes, operand.what, operand.extents)
+    footprint = Footprint(operation.offset, reads, [*writes, *filter(None, [spoils])])
+    return Step(ifm, ifm2, ofm, weights, scales, table, spoils, footprint)
+
+
+def _is_pointwise(operation: Compute) -> bool:
+    """Whether each output depends only on the input at its own position, so that it can take that input's place."""
+    return (
+        operation.kind in (Kind.ELEMENTWISE, Kind.POOL, Kind.DEPTHWISE)
+        and operation.kernel[:4] == (1, 1, 1, 1)
+        and not any(operation.padding)
+        and operation.upscale is Upscale.NONE
+        and operation.transpose == (0, 1, 2)
+        and operation.reverse_axis is None
+    )
+
+
+def _check_apart(writes: list[Extent], what: str, reads: list[Extent]) -> None:
+    """The NPU writes one block while it reads the next, whereas the simulator reads everything first."""
+    for written in writes:
+        for read in reads:
+            if written.overlaps(read):
+                raise Fault(f"its output, {written}, overwrites its own {what}, {read}")
+
+
+def _check_sizes(operation: Compute) -> None:
+    kernel, shape, depth = operation.kernel, operation.shape, operation.ifm.shape.depth
+    taps = kernel.height * kernel.width
+    fan_in = taps * (depth if operation.kind is Kind.CONVOLUTION else 1)
+    padded = (shape.height * kernel.stride_y + kernel.dilated_height) * (
+        shape.width * kernel.stride_x + kernel.dilated_width
+    )
+    largest = max(shape.elements, operation.ifm.shape.elements, shape.depth * fan_in, padded * depth // 4)
+    if largest > MAX_ELEMENTS or taps > MAX_KERNEL_TAPS or shape.elements * fan_in > MAX_PRODUCTS:
+        raise Unsupported(f"with a {kernel.height}x{kernel.width} kernel and {depth} input channels it is too large")
+    if operation.mode == "reduce_sum" and shape.depth != 1:
+        raise Fault(f"it sums over the channels, yet its output has {shape.depth}")
+    if operation.accumulator_bits == 16:
+        raise Unsupported("it uses floating-point accumulators")
