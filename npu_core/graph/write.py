@@ -1,12 +1,11 @@
-"""From a graph to a .tflite file's bytes."""
+"""From a graph to a .tflite file's bytes. Each `table` call lists its fields in the schema's order."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
-import flatbuffers
 import numpy as np
 
+from npu_core.graph.flat import Piece, finish, generated, integers, pieces, string, table, vector
 from npu_core.graph.model import ABSENT, Array, Graph, Model, Operator, Signature, Tensor
 from npu_core.graph.schema import (
     FILE_IDENTIFIER,
@@ -19,116 +18,135 @@ from npu_core.graph.schema import (
     schema,
 )
 
+_SCHEMA_VERSION = 3
 _BUFFER_ALIGNMENT = 16  # the schema asks for it, and the NPU's driver refuses a command stream without it
 _LAST_ONE_BYTE_CODE = 127
+_NEW_TENSOR, _NEW_OPERATOR, _NO_RANGES = schema.TensorT(), schema.OperatorT(), schema.QuantizationParametersT()
 
 
 def write_model(model: Model) -> bytes:
     return _Writer().write(model)
 
 
-class _AlignedBuffer:
-    def __init__(self, data: Array) -> None:
-        self.data = data
-
-    def Pack(self, builder: Any) -> int:
-        builder.Prep(_BUFFER_ALIGNMENT, self.data.nbytes)
-        vector = builder.CreateByteVector(self.data.tobytes())
-        schema.BufferStart(builder)
-        schema.BufferAddData(builder, vector)
-        return int(schema.BufferEnd(builder))
-
-
 class _Writer:
     def __init__(self) -> None:
-        self.buffers: list[Any] = [schema.BufferT()]
+        self.buffers = [table()]
         self.buffer_indices: dict[tuple[object, ...], int] = {}
         self.codes: dict[tuple[str, str | None, int], int] = {}
+        self.options: dict[tuple[object, ...], Piece] = {}
+        self.quantisations: dict[tuple[int, int], Piece] = {}
 
     def write(self, model: Model) -> bytes:
-        stored = schema.ModelT()
-        stored.version, stored.description = 3, model.description
         orders = [_tensor_order(graph) for graph in model.subgraphs]
-        stored.subgraphs = [self.graph(graph, order) for graph, order in zip(model.subgraphs, orders, strict=True)]
-        stored.signatureDefs = [
-            _signature(entry, stored.subgraphs[entry.subgraph]) for entry in model.signatures
-        ] or None
+        indices = [{tensor: position for position, tensor in enumerate(order)} | {ABSENT: -1} for order in orders]
+        graphs = [self.graph(*parts) for parts in zip(model.subgraphs, orders, indices, strict=True)]
         renumbered = any(tuple(order) != graph.declared for graph, order in zip(model.subgraphs, orders, strict=True))
-        stored.metadata = [
-            self.metadata(name, value)
+        metadata = [
+            table(string(name), self.buffer(np.frombuffer(value, np.uint8)))
             for name, value in model.metadata.items()
             if not (renumbered and name == OFFLINE_PLAN)
-        ] or None
-        stored.operatorCodes = [_operator_code(*key) for key in self.codes]
-        stored.buffers = self.buffers
-        builder = flatbuffers.Builder(sum(buffer.data.nbytes for buffer in self.buffers[1:]) + 2**16)
-        builder.Finish(stored.Pack(builder), FILE_IDENTIFIER)
-        return bytes(builder.Output())
+        ]
+        signatures = [_signature(s, model.subgraphs[s.subgraph], indices[s.subgraph]) for s in model.signatures]
+        root = table(
+            _SCHEMA_VERSION,
+            pieces([_operator_code(*key) for key in self.codes]),
+            pieces(graphs),
+            string(model.description),
+            pieces(self.buffers),
+            None,
+            pieces(metadata) if metadata else None,
+            pieces(signatures) if signatures else None,
+        )
+        return finish(root, FILE_IDENTIFIER)
 
     def buffer(self, data: Array | None) -> int:
         """Tensors whose arrays are the same memory share a buffer."""
         if data is None:
             return 0
         layout = () if data.flags.c_contiguous else (data.shape, data.strides)
-        index = self.buffer_indices.setdefault(
-            (data.__array_interface__["data"][0], data.nbytes, layout), len(self.buffers)
-        )
+        index = self.buffer_indices.setdefault((data.ctypes.data, data.nbytes, layout), len(self.buffers))
         if index == len(self.buffers):
-            self.buffers.append(_AlignedBuffer(data))
+            self.buffers.append(table(vector(data.tobytes(), data.nbytes, _BUFFER_ALIGNMENT)))
         return index
 
-    def metadata(self, name: str, value: bytes) -> Any:
-        entry = schema.MetadataT()
-        entry.name, entry.buffer = name, self.buffer(np.frombuffer(value, np.uint8))
-        return entry
-
-    def graph(self, graph: Graph, order: list[Tensor]) -> Any:
-        index = {tensor: position for position, tensor in enumerate(order)} | {ABSENT: -1}
-        stored = schema.SubGraphT()
-        stored.name = graph.name
-        stored.tensors = [self.tensor(tensor) for tensor in order]
-        stored.inputs = [index[tensor] for tensor in graph.inputs]
-        stored.outputs = [index[tensor] for tensor in graph.outputs]
-        stored.operators = [self.operator(operator, index) for operator in graph.operators]
-        return stored
-
-    def tensor(self, tensor: Tensor) -> Any:
-        stored = copy.copy(tensor.stored) or schema.TensorT()
-        stored.name, stored.shape, stored.isVariable = tensor.name, list(tensor.shape), tensor.is_variable
-        stored.shapeSignature = tensor.shape_signature and list(tensor.shape_signature)
-        stored.buffer = self.buffer(tensor.data)
-        if tensor.dtype != OPAQUE:
-            stored.type = TYPE_CODES[np.dtype(tensor.dtype)]
-            if tensor.data is not None and tensor.data.nbytes != tensor.nbytes:
-                raise ValueError(f"{tensor!r} holds {tensor.data.dtype}{list(tensor.data.shape)}")
-        if tensor.quantisation is not None:
-            parameters = stored.quantization = copy.copy(stored.quantization) or schema.QuantizationParametersT()
-            parameters.scale = np.asarray(tensor.q.scales, np.float32)
-            parameters.zeroPoint = np.asarray(tensor.q.zero_points, np.int64)
-            parameters.quantizedDimension = tensor.q.axis
-        elif stored.quantization is not None and stored.quantization.scale is not None:
-            stored.quantization = None
-        return stored
-
-    def operator(self, operator: Operator, index: dict[Tensor, int]) -> Any:
-        stored = schema.OperatorT()
-        stored.opcodeIndex = self.codes.setdefault(
-            (operator.kind, operator.custom_code, operator.version), len(self.codes)
+    def graph(self, graph: Graph, order: list[Tensor], index: dict[Tensor, int]) -> Piece:
+        return table(
+            pieces([self.tensor(tensor) for tensor in order]),
+            integers([index[tensor] for tensor in graph.inputs]),
+            integers([index[tensor] for tensor in graph.outputs]),
+            pieces([self.operator(operator, index) for operator in graph.operators]),
+            string(graph.name),
         )
-        stored.inputs = [index[tensor] for tensor in operator.inputs]
-        stored.outputs = [index[tensor] for tensor in operator.outputs]
-        stored.intermediates = [index[tensor] for tensor in operator.intermediates] or None
-        options = type(operator.options).__name__
-        if options in OPTION_TYPES_2:
-            stored.builtinOptions2Type, stored.builtinOptions2 = OPTION_TYPES_2[options], operator.options
-        elif operator.options is not None:
-            stored.builtinOptionsType, stored.builtinOptions = OPTION_TYPES[options], operator.options
-        if operator.custom_options is not None:
-            stored.customOptions = np.frombuffer(operator.custom_options, np.uint8)
-        if operator.stored is not None:
-            stored.customOptionsFormat = operator.stored.customOptionsFormat
-            stored.mutatingVariableInputs = operator.stored.mutatingVariableInputs
-        return stored
+
+    def tensor(self, tensor: Tensor) -> Piece:
+        stored, opaque = tensor.stored or _NEW_TENSOR, tensor.dtype == OPAQUE
+        if tensor.data is not None and not opaque and tensor.data.nbytes != tensor.nbytes:
+            raise ValueError(f"{tensor!r} holds {tensor.data.dtype}{list(tensor.data.shape)}")
+        return table(
+            integers(tensor.shape) if tensor.shape or stored.shape is not None or not tensor.stored else None,
+            stored.type if opaque else TYPE_CODES[np.dtype(tensor.dtype)],
+            self.buffer(tensor.data),
+            string(tensor.name),
+            self.quantisation(tensor, stored.quantization),
+            tensor.is_variable,
+            stored.sparsity and generated(stored.sparsity),
+            integers(tensor.shape_signature) if tensor.shape_signature else None,
+            stored.hasRank,
+            pieces([generated(variant) for variant in stored.variantTensors]) if stored.variantTensors else None,
+        )
+
+    def quantisation(self, tensor: Tensor, stored: Any) -> Piece | None:
+        ours, ranges = tensor.quantisation, stored or _NO_RANGES
+        if ours is None and stored is None:
+            return None
+        key = (id(ours), id(ranges))
+        if key not in self.quantisations:
+            self.quantisations[key] = table(
+                _numbers(ranges.min, "<f4"),
+                _numbers(ranges.max, "<f4"),
+                _numbers(ours and ours.scales, "<f4"),
+                _numbers(ours and ours.zero_points, "<i8"),
+                ranges.detailsType,
+                ranges.details and generated(ranges.details),
+                ours and ours.axis,
+            )
+        return self.quantisations[key]
+
+    def operator(self, operator: Operator, index: dict[Tensor, int]) -> Piece:
+        stored, custom, name = (
+            operator.stored or _NEW_OPERATOR,
+            operator.custom_options,
+            type(operator.options).__name__,
+        )
+        options = self.packed_options(operator.options)
+        second = name in OPTION_TYPES_2
+        return table(
+            self.codes.setdefault((operator.kind, operator.custom_code, operator.version), len(self.codes)),
+            integers([index[tensor] for tensor in operator.inputs]),
+            integers([index[tensor] for tensor in operator.outputs]),
+            *((OPTION_TYPES[name], options) if options and not second else (None, None)),
+            None if custom is None else vector(custom, len(custom), _BUFFER_ALIGNMENT),
+            stored.customOptionsFormat,
+            _numbers(stored.mutatingVariableInputs, "?"),
+            integers([index[tensor] for tensor in operator.intermediates]) if operator.intermediates else None,
+            *((None, None, OPTION_TYPES_2[name], options) if second else ()),
+        )
+
+    def packed_options(self, options: Any) -> Piece | None:
+        if options is None:
+            return None
+        values = (tuple(value) if isinstance(value, list | np.ndarray) else value for value in vars(options).values())
+        key = (type(options), *values)
+        if key not in self.options:
+            self.options[key] = generated(options)
+        return self.options[key]
+
+
+def _numbers(values: Any, dtype: str) -> Piece | None:
+    if values is None:
+        return None
+    array = np.asarray(values, dtype)
+    return vector(array.tobytes(), array.size, max(array.itemsize, 4))
 
 
 def _tensor_order(graph: Graph) -> list[Tensor]:
@@ -136,22 +154,14 @@ def _tensor_order(graph: Graph) -> list[Tensor]:
     return list(dict.fromkeys(tensor for tensor in graph.declared if tensor in wanted) | wanted)
 
 
-def _operator_code(kind: str, custom_code: str | None, version: int) -> Any:
-    code = schema.OperatorCodeT()
-    code.builtinCode = OPERATOR_CODES[kind] if kind in OPERATOR_CODES else int(kind.removeprefix("BUILTIN_"))
-    code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_ONE_BYTE_CODE)
-    code.customCode, code.version = custom_code, version
-    return code
+def _operator_code(kind: str, custom_code: str | None, version: int) -> Piece:
+    code = OPERATOR_CODES[kind] if kind in OPERATOR_CODES else int(kind.removeprefix("BUILTIN_"))
+    return table(min(code, _LAST_ONE_BYTE_CODE), string(custom_code), 0 if version == 1 else version, code)
 
 
-def _signature(signature: Signature, graph: Any) -> Any:
-    def entries(named: Sequence[tuple[str, int]], edge: Sequence[int]) -> list[Any]:
-        found = [schema.TensorMapT() for _ in named]
-        for entry, (name, position) in zip(found, named, strict=True):
-            entry.name, entry.tensorIndex = name, edge[position]
-        return found
+def _signature(signature: Signature, graph: Graph, index: dict[Tensor, int]) -> Piece:
+    def entries(named: Sequence[tuple[str, int]], edge: Sequence[Tensor]) -> Piece:
+        return pieces([table(string(name), index[edge[position]]) for name, position in named])
 
-    stored = schema.SignatureDefT()
-    stored.signatureKey, stored.subgraphIndex = signature.key, signature.subgraph
-    stored.inputs, stored.outputs = entries(signature.inputs, graph.inputs), entries(signature.outputs, graph.outputs)
-    return stored
+    inputs, outputs = entries(signature.inputs, graph.inputs), entries(signature.outputs, graph.outputs)
+    return table(inputs, outputs, string(signature.key), None, signature.subgraph)
