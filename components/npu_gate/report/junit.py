@@ -1,0 +1,65 @@
+"""junit.xml: a suite for each build and a case for each budget, as CI servers show them."""
+
+from collections.abc import Sequence
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from npu_gate.report.matrix import Row
+from npu_gate.report.model import Report, Violation
+from npu_gate.units import format_figure
+
+_COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def render_junit(reports: Sequence[Report], rows: Sequence[Row] = ()) -> str:
+    """`rows` are those of a matrix, whose rows with figures belong to `reports` in order.
+
+    What an optional target misses counts as skipped, since it does not fail the run.
+    """
+    root = Element("testsuites", name="npu-gate")
+    judged = [row for row in rows if row.figures]
+    for index, report in enumerate(reports):
+        model = (judged and judged[index].model) or report.provenance.source.name
+        _add_report(root, f"{model} on {report.target.name}", report, not judged or judged[index].required)
+    for row in rows:
+        if not row.figures:
+            case = _add(_add(root, "testsuite", name=row.label), "testcase", classname=row.label, name="build")
+            _add(case, "error" if row.required else "skipped", message=" ".join(row.reasons))
+    for element in (root, *root):
+        element.attrib |= {total: str(len(element.findall(f".//{tag}"))) for total, tag in _COUNTED.items()}
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def _add_report(root: Element, name: str, report: Report, required: bool) -> None:
+    suite = _add(root, "testsuite", name=name)
+    properties = _add(suite, "properties")
+    for key, value in {"sha256": report.sha256, **report.figures.model_dump(exclude_none=True)}.items():
+        _add(properties, "property", name=key, value=str(value))
+    unmatched = list(report.violations)
+
+    def add_case(title: str, violation: Violation | None) -> Element:
+        case = _add(suite, "testcase", classname=name, name=title)
+        if violation:
+            lines = [violation.message, *(f"{blame.name}: {blame.detail}" for blame in violation.blame)]
+            outcome = _add(case, "failure" if required else "skipped", message=violation.message)
+            outcome.text = "\n".join(map(_legal, lines))
+        return case
+
+    for budget in report.budgets:
+        violation = next((v for v in unmatched if (v.budget, v.limit) == (budget.budget, budget.limit)), None)
+        if violation:
+            unmatched.remove(violation)
+        case = add_case(budget.budget + (" against the baseline" if budget.origin == "baseline" else ""), violation)
+        actual, limit = (format_figure(budget.budget, value) for value in (budget.actual, budget.limit))
+        _add(case, "system-out").text = f"{actual}; at {'least' if budget.is_minimum else 'most'} {limit}"
+    for violation in unmatched:
+        add_case(violation.budget, violation)
+
+
+def _add(parent: Element, tag: str, **attributes: str) -> Element:
+    return SubElement(parent, tag, {key: _legal(value) for key, value in attributes.items()})
+
+
+def _legal(text: str) -> str:
+    """XML 1.0 has no way to write most control characters."""
+    return "".join(c if c.isprintable() else " " for c in text)

@@ -1,0 +1,1 @@
+"""Where models come from and go to: folders, fsspec URLs and MLflow's model registry."""
