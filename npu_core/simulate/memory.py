@@ -53,7 +53,7 @@ class Extent(NamedTuple):
         return np.ndarray(shape, dtype, data, self.start, strides)
 
     def flags(self, within: Array | None = None, origin: int = 0) -> Array:
-        """A view of this extent's entries in an array with a flag for each byte from `origin`: by default, `written`."""
+        """A view of its entries in `written`, or in another array with a flag for each byte from `origin`."""
         flags: Any = self.memory.written if within is None else within
         return np.ndarray((*self.counts, self.run), np.bool_, flags, self.start - origin, (*self.strides, 1))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from npu_core.hardware.blocks import Workload, fit_block
 from npu_core.hardware.operations import INTERNAL_REGION, Compute, FeatureMap, Kind, Span, Storage, Upscale
 from npu_core.hardware.payload import NpuConfig
 from npu_core.simulate.addressing import AddressSpace, Placed
@@ -16,6 +17,7 @@ MAX_ELEMENTS = 2**26
 MAX_PRODUCTS = 2**36
 MAX_KERNEL_TAPS = 2**16
 
+_OUTPUT_BANKS = 2
 _SMALL_SHRAM_BANKS = 16
 _SMALL_SHRAM_TABLES = Span(INTERNAL_REGION, 14 * 1024, 2 * 1024)
 
@@ -51,6 +53,7 @@ def prepare(operation: Compute, space: AddressSpace, config: NpuConfig) -> Step:
     if table is None and config.shram_banks == _SMALL_SHRAM_BANKS:
         spoils = space.span("blocks", _SMALL_SHRAM_TABLES)
     _check_sizes(operation)
+    _check_shram(operation, config)
     reads = [*weights, *scales, *filter(None, [table])]
     writes = ofm.extents if ofm else []
     _check_apart(writes, "weights or scales", reads)
@@ -96,3 +99,32 @@ def _check_sizes(operation: Compute) -> None:
         raise Fault(f"it sums over the channels, yet its output has {shape.depth}")
     if operation.accumulator_bits == 16:
         raise Unsupported("it uses floating-point accumulators")
+
+
+def _check_shram(operation: Compute, config: NpuConfig) -> None:
+    """The registers may leave a buffer more banks than it needs, but never fewer."""
+    given = operation.shram
+    if given is None:
+        return
+    needed = fit_block(config, Workload.of(operation), operation.block)
+    block = "x".join(map(str, operation.block))
+    if needed is None:
+        raise Fault(f"its block, {block}, does not fit the SHRAM of {config.name}")
+    least_input_end = needed.second_input_start
+    if operation.kind is not Kind.ELEMENTWISE:
+        fits = least_input_end <= given.input_end <= given.accumulator_start <= needed.accumulator_start
+    elif operation.ifm2 is None or operation.ifm2.storage is Storage.SCALAR or given.second_input_start is None:
+        fits = least_input_end <= given.input_end <= needed.input_end
+    else:
+        input_banks = least_input_end - _OUTPUT_BANKS
+        fits = (
+            least_input_end
+            <= given.second_input_start
+            <= given.input_end - input_banks
+            <= needed.input_end - input_banks
+        )
+    if not fits:
+        raise Fault(
+            f"its block, {block}, needs input banks up to {least_input_end} and accumulators from bank "
+            f"{needed.accumulator_start}, but its registers give {given}"
+        )

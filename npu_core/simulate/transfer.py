@@ -14,7 +14,7 @@ _INDEX_BYTES = 4
 
 
 def transfer(dma: Dma, space: AddressSpace) -> Footprint:
-    """Copy the bytes. Transfers are rounded up and include padding, so an unwritten byte may move: it stays unwritten."""
+    """Transfers are rounded up and include padding, so an unwritten byte may be copied. The copy is unwritten too."""
     if not dma.total_bytes:
         raise Fault("it transfers no bytes")
     if dma.index is not None:
