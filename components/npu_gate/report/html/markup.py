@@ -1,0 +1,69 @@
+"""Elements in which a plain string is always text. A template engine would spend longer compiling than this runs."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import TypeAlias
+
+from npu_gate.report.wording import printable, short_name
+
+
+class Markup(str):
+    """Made here, so not escaped again."""
+
+    __slots__ = ()
+
+
+Content: TypeAlias = "str | Iterable[Content] | None"
+
+
+def join(content: Content) -> Markup:
+    if isinstance(content, Markup):
+        return content
+    if isinstance(content, str):
+        return Markup(escape(printable(content)))
+    return Markup("".join(map(join, content or ())))
+
+
+def tag(element: str, /, *content: Content, **attributes: str | float | None) -> Markup:
+    """`element` may carry classes, as in "td.number". An underscore in an attribute's name stands for a hyphen."""
+    name, *classes = element.split(".")
+    written = f' class="{" ".join(classes)}"' if classes else ""
+    for key, value in attributes.items():
+        if value is not None:
+            written += f' {key.replace("_", "-")}="{join(value) if isinstance(value, str) else round(value, 1)}"'
+    return Markup(f"<{name}{written}>{join(content)}</{name}>")
+
+
+def table(head: Sequence[str], rows: Iterable[Sequence[Content]], alignments: str) -> Markup:
+    """`alignments` has a "<" or a ">" for each column."""
+    styles = [".n" if side == ">" else "" for side in alignments]
+
+    def line(cell: str, contents: Sequence[Content]) -> Markup:
+        return tag("tr", (tag(cell + style, content) for style, content in zip(styles, contents, strict=True)))
+
+    body = tag("tbody", (line("td", row) for row in rows))
+    return tag("div.scroll", tag("table", tag("thead", line("th", head)), body))
+
+
+def facts(pairs: Iterable[tuple[str, Content]]) -> Markup:
+    return tag("dl", ((tag("dt", term), tag("dd", value)) for term, value in pairs if value))
+
+
+def section(title: str, *content: Content) -> Markup:
+    return tag("section", tag("h2", title), content)
+
+
+def folded(summary: str, *content: Content) -> Markup:
+    return tag("details", tag("summary", summary), content)
+
+
+def name(text: str) -> Markup:
+    """A layer's or a tensor's, which shows in full on hovering."""
+    short = short_name(text)
+    return tag("code", short, title=None if short == text else text[:1000])
+
+
+def sentence(text: str) -> Markup:
+    """Text in which options and commands stand between backticks."""
+    parts = text.split("`")
+    return join(tag("code", part) if i % 2 else part for i, part in enumerate(parts)) if len(parts) % 2 else join(text)
