@@ -1,0 +1,72 @@
+"""Strides above 3, which the NPU lacks.
+
+Vela leaves such a layer to the CPU, or issues a command for every output pixel. A convolution gets each stride's worth
+of pixels as channels; a depthwise convolution or a pooling takes smaller steps and drops the surplus.
+
+    x ─ CONV_2D (8×8, stride 4) ─ y          x ─ PAD ─ (space to depth, 4×4) ─ CONV_2D (2×2, stride 1) ─ y
+    x ─ DEPTHWISE (stride 4) ─ y             x ─ DEPTHWISE (stride 2) ─ STRIDED_SLICE (step 2) ─ y
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from npu_core.graph import Operator, Tensor
+from npu_core.graph.options import PADDINGS, make_options
+from npu_core.schedule.layout import POOLS
+from npu_core.schedule.rules.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution, Pair, same_padding
+from npu_core.schedule.rules.emit import Emitter, divisors, require_images
+from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+
+
+def _rewrite(scene: Scene, operator: Operator) -> Edit:
+    y, strides = operator.output, (operator.options.strideH, operator.options.strideW)
+    require_images(operator.inputs[0], y)
+    moves = any(strides[axis] > LARGEST_STRIDE and y.shape[1 + axis] > 1 for axis in (0, 1))
+    require(
+        moves or (max(strides) > LARGEST_STRIDE and operator.kind == "DEPTHWISE_CONV_2D"), "the NPU has its strides"
+    )
+    small = divisors(strides[0], LARGEST_STRIDE)[-1], divisors(strides[1], LARGEST_STRIDE)[-1]
+    out, detail = Emitter(operator), "stride {}×{}".format(*strides)
+    if operator.kind in POOLS:
+        return out.edit(_thin(out, _pool(out, strides, small), strides, small), detail)
+    x, layer = Convolution.read(scene, operator)
+    if layer.depthwise:
+        return out.edit(_thin(out, replace(layer, strides=small).emit(out, x, y.q), strides, small), detail)
+    return out.edit(_in_blocks(out, x, layer), detail)
+
+
+def _in_blocks(out: Emitter, x: Tensor, layer: Convolution) -> Tensor:
+    y, (rows, columns) = out.replaced.output, layer.strides
+    height, width = (-(-layer.reach(axis) // layer.strides[axis]) for axis in (0, 1))
+    spread = np.zeros((layer.channels, height * rows, width * columns, x.shape[3]), np.int16)
+    spread[:, : layer.reach(0) : layer.dilations[0], : layer.reach(1) : layer.dilations[1]] = layer.weights
+    weights = spread.reshape(layer.channels, height, rows, width, -1).swapaxes(2, 3)
+    (top, _), (left, _) = layer.padding
+    bottom = (y.shape[1] + height - 1) * rows - top - x.shape[1]
+    right = (y.shape[2] + width - 1) * columns - left - x.shape[2]
+    blocks = out.space_to_depth(out.pad(x, (top, bottom), (left, right)), rows, columns)
+    plain = Convolution(weights.reshape(layer.channels, height, width, -1), layer.bias, layer.quantisation)
+    return replace(plain, activation=layer.activation).emit(out, blocks, y.q)
+
+
+def _pool(out: Emitter, strides: Pair, small: Pair) -> Tensor:
+    operator = out.replaced
+    x, options = operator.inputs[0], operator.options
+    kernel = options.filterHeight, options.filterWidth
+    padded = any(any(same_padding(x.shape[1 + axis], kernel[axis], strides[axis])) for axis in (0, 1))
+    require(options.padding == PADDINGS["VALID"] or not padded, "smaller steps would move its padding")
+    height, width = ((x.shape[1 + axis] - kernel[axis]) // small[axis] + 1 for axis in (0, 1))
+    shape = (1, height, width, x.shape[3])
+    return out.repeat(operator, [x], shape, strideH=small[0], strideW=small[1], padding=PADDINGS["VALID"])
+
+
+def _thin(out: Emitter, x: Tensor, strides: Pair, small: Pair) -> Tensor:
+    steps = (1, strides[0] // small[0], strides[1] // small[1], 1)
+    y = out.replaced.output
+    end = [(size - 1) * step + 1 for size, step in zip(y.shape, steps, strict=True)]
+    inputs = [x, out.constant([0] * 4), out.constant(end), out.constant(steps)]
+    return out.add("STRIDED_SLICE", inputs, out.tensor(y), make_options("StridedSlice"))
+
+
+RULE = LocalRule("large_stride", "A stride above 3 runs as a few NPU operations", {*CONVOLUTIONS, *POOLS}, _rewrite)

@@ -1,0 +1,95 @@
+"""PRELU with its slopes as depthwise weights.
+
+Vela multiplies by the slopes elementwise, fetching them from flash again for every block. Weights are fetched once.
+
+                       ┌─ DEPTHWISE (slopes) ─┐
+    x ─ PRELU ─ y    x ┤                      ├ MAXIMUM ─ y
+                       └─ DEPTHWISE (rescale) ┘
+
+A channel whose slope is above 1 is the minimum of the two lines. It is computed upside down, and one more DEPTHWISE
+turns it back. Where that is not exact, the halves are added:
+
+      ┌─ MINIMUM (0) ─ DEPTHWISE (slopes) ─┐
+    x ┤                                    ├ ADD ─ y
+      └─ DEPTHWISE (rescale, RELU) ────────┘
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from npu_core.graph import Array, Operator, Tensor
+from npu_core.graph.options import ACTIVATIONS, make_options
+from npu_core.schedule.rules.convolution import Convolution
+from npu_core.schedule.rules.emit import Emitter, is_quantised
+from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rules.staged_constant import stage
+from npu_core.schedule.rules.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
+
+
+def _rewrite(scene: Scene, operator: Operator) -> Edit:
+    x, slopes = operator.inputs
+    require(x.dtype == np.int8 and all(map(is_quantised, (x, slopes, operator.output))), "it is not int8")
+    require(is_per_channel(slopes) and x.shape == operator.output.shape, "its slopes vary across the image")
+    require(np.ptp(slopes.values.astype(int)) > 0, "Vela makes a table of one slope")
+    table = tabulate([operator], x, slopes.size)
+    for form in (_larger_line, _sum_of_halves):
+        out = Emitter(operator)
+        result = form(out, as_image(out, x), table)
+        if result is not None and np.array_equal(tabulate(out.operators, x, slopes.size), table):
+            return out.edit(result, f"{slopes.size} slopes held as weights")
+    raise Refusal("no form rounds as it does")
+
+
+def _lines(operator: Operator) -> tuple[Line, Line]:
+    (x, slopes), y = operator.inputs, operator.output
+    steps, ones = slopes.values.ravel().astype(int) - slopes.q.zero_point, np.ones(slopes.size)
+    unit = x.q.scale / y.q.scale
+    return Line(steps * slopes.q.scale * unit, 0 * ones, steps), Line(unit * ones, 0 * ones, ones)
+
+
+def _larger_line(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
+    y, (left, right) = out.replaced.output, _lines(out.replaced)
+    steep = left.slope > right.slope
+    sign, shift = np.where(steep, -1, 1), np.where(steep, -1 - 2 * y.q.zero_point, 0)
+    wanted = np.where(steep, -1 - table, table)
+    negative = (every_value(x) < x.q.zero_point)[:, None]
+    branches = []
+    for line, half in ((left, negative), (right, ~negative)):
+        turned = Line(line.slope * sign, shift, line.weight)
+        found = fit_depthwise(np.where(half, wanted, -128), wanted, turned, x, y)
+        if found is not None:
+            branches.append(x if line is right and x.q == y.q and not steep.any() else found.emit(out, x, y.q))
+        elif line is left and not steep.any():
+            branches.append(_multiply(out, x))
+        else:
+            return None
+    result = out.add("MAXIMUM", branches, out.tensor(branches[0]))
+    if not steep.any():
+        return result
+    upright = Convolution.unscaled(sign.reshape(-1, 1, 1, 1), x)
+    return replace(upright, bias=shift.astype(np.int32), depthwise=True).emit(out, result, y.q)
+
+
+def _sum_of_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
+    y, (left, right) = out.replaced.output, _lines(out.replaced)
+    steps = (every_value(x) - x.q.zero_point)[:, None]
+    rising = np.where(steps >= 0, table, y.q.zero_point)
+    above = fit_depthwise(rising, rising, right, x, y, ACTIVATIONS["RELU"])
+    if above is None:
+        return None
+    clipped = out.add("MINIMUM", [x, out.constant([x.q.zero_point], x.dtype, x.q)], out.tensor(x))
+    below = fit_depthwise(np.where(steps <= 0, table, -128), np.where(steps <= 0, table, 127), left, x, y)
+    halves = [_multiply(out, clipped) if below is None else below.emit(out, clipped, y.q), above.emit(out, x, y.q)]
+    return out.add("ADD", halves, out.tensor(halves[0]), make_options("Add"))
+
+
+def _multiply(out: Emitter, x: Tensor) -> Tensor:
+    """For slopes of nine bits that no weight of eight imitates."""
+    slopes = stage(out, out.replaced.inputs[1])
+    return out.add("MUL", [x, slopes], out.tensor(x, quantisation=out.replaced.output.q), make_options("Mul"))
+
+
+RULE = LocalRule(
+    "prelu", "PRELU's slopes are read once as weights, not from flash for every block", {"PRELU"}, _rewrite
+)
