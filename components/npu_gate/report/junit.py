@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from npu_gate.report.matrix import Row
 from npu_gate.report.model import Report, Violation
+from npu_gate.report.wording import printable
 from npu_gate.units import format_figure
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -42,7 +43,7 @@ def _add_report(root: Element, name: str, report: Report, required: bool) -> Non
         if violation:
             lines = [violation.message, *(f"{blame.name}: {blame.detail}" for blame in violation.blame)]
             outcome = _add(case, "failure" if required else "skipped", message=violation.message)
-            outcome.text = "\n".join(map(_legal, lines))
+            outcome.text = "\n".join(map(printable, lines))
         return case
 
     for budget in report.budgets:
@@ -57,9 +58,5 @@ def _add_report(root: Element, name: str, report: Report, required: bool) -> Non
 
 
 def _add(parent: Element, tag: str, **attributes: str) -> Element:
-    return SubElement(parent, tag, {key: _legal(value) for key, value in attributes.items()})
-
-
-def _legal(text: str) -> str:
     """XML 1.0 has no way to write most control characters."""
-    return "".join(c if c.isprintable() else " " for c in text)
+    return SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})

@@ -3,19 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from npu_gate.report.matrix import FIGURE_TITLES, Matrix
-from npu_gate.report.model import Baseline, Budget, Report
+from npu_gate.report import wording
+from npu_gate.report.matrix import Matrix
+from npu_gate.report.model import Baseline, Report
 from npu_gate.units import format_figure
 
 # Markup, and what GitHub makes a link or a mention of.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
-_TITLES = FIGURE_TITLES | {"accuracy_drop": "Accuracy drop"}
-_ORIGINS = {"user": "", "target": " (capacity)", "baseline": " (baseline)"}
 
 
 def as_text(text: str) -> str:
     """`text` on one line, with no meaning in Markdown."""
-    return _ACTIVE.sub(r"\\\g<0>", "".join(c if c.isprintable() else " " for c in text))
+    return _ACTIVE.sub(r"\\\g<0>", wording.printable(text))
 
 
 def render_markdown(report: Report) -> str:
@@ -25,16 +24,23 @@ def render_markdown(report: Report) -> str:
         lines = []
         for violation in report.violations:
             lines.append(f"- **{as_text(violation.message.strip())}**")
-            lines += [f"  - In {as_text(blame.name)}: {as_text(blame.detail)}" for blame in violation.blame]
+            lines += [
+                f"  - In {as_text(wording.short_name(blame.name))}: {as_text(blame.detail)}"
+                for blame in violation.blame
+            ]
         blocks.append("\n".join(lines))
-    blocks.append(_table([["Figure", "Value", "Limit", "Result"], *_figure_rows(report)]))
+    rows = [[row.title, row.value, row.limit, row.remark] for row in wording.figure_rows(report)]
+    blocks.append(_table([["Figure", "Value", "Limit", "Margin"], *rows]))
+    if report.accuracy:
+        blocks.append(as_text(wording.accuracy_sentence(report.accuracy)))
     if report.baseline:
         blocks += _baseline_blocks(report.baseline)
     if remarks := [*(advice.text for advice in report.advice), *report.notes]:
         blocks += ["### Advice and notes", "\n".join(f"- {as_text(remark)}" for remark in remarks)]
     target = report.target
     system = f"{target.npu}, {target.system_config}, {target.memory_mode}"
-    blocks.append(as_text(f"Vela {report.compiler.version} for {system}. {report.verification.summary}"))
+    blocks.append(as_text(f"Vela {report.compiler.version} for {system}. {wording.estimate_sentence(report.estimate)}"))
+    blocks.append(as_text(report.verification.summary))
     blocks.append(f"SHA-256 {as_text(report.sha256)}")
     return "\n\n".join(blocks) + "\n"
 
@@ -44,33 +50,15 @@ def render_matrix_markdown(matrix: Matrix) -> str:
     return "\n\n".join([f"## {matrix.headline}", _table(matrix.table()), "\n".join(reasons)]).rstrip() + "\n"
 
 
-def _figure_rows(report: Report) -> list[list[str]]:
-    rows, values = [], report.figures.model_dump()
-    for name, title in _TITLES.items():
-        budgets = [budget for budget in report.budgets if budget.budget == name]
-        rows += [[title, format_figure(name, budget.actual), _limit(budget), _result(budget)] for budget in budgets]
-        if not budgets and (values.get(name) or name in ("cycles", "cpu_operators")):
-            rows.append([title, format_figure(name, values[name]), "", ""])
-    return rows
-
-
-def _limit(budget: Budget) -> str:
-    return f"{'≥' if budget.is_minimum else '≤'} {format_figure(budget.budget, budget.limit)}{_ORIGINS[budget.origin]}"
-
-
-def _result(budget: Budget) -> str:
-    return ("met" if budget.met else "NOT MET") + (", within the known error" if budget.within_error else "")
-
-
 def _baseline_blocks(baseline: Baseline) -> list[str]:
     if baseline.version is None:
         return [f"There is no baseline at {as_text(baseline.location)} yet."]
     rows = [
         [
-            _TITLES.get(change.figure, change.figure),
+            wording.TITLES.get(change.figure, change.figure),
             format_figure(change.figure, change.before),
             format_figure(change.figure, change.after),
-            f"{change.after / change.before - 1:+.1%}" if change.before and change.after is not None else "",
+            wording.change(change.before, change.after),
         ]
         for change in baseline.changes
         if change.before or change.after

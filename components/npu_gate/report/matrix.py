@@ -1,21 +1,22 @@
 """summary.json: the one verdict on several models and targets."""
 
 from typing import Literal
+from urllib.parse import quote
 
 from pydantic import Field
 
 from npu_gate.report.model import Figures, Record
-from npu_gate.units import format_figure
+from npu_gate.report.terminal import columns
+from npu_gate.report.wording import TITLES, printable, rounded
 
-FIGURE_TITLES = {
-    "sram_bytes": "SRAM",
-    "flash_bytes": "Flash",
-    "dram_bytes": "DRAM",
-    "cycles": "Cycles (estimate)",
-    "latency_ms": "Latency (estimate)",
-    "cpu_operators": "CPU operators",
-    "accuracy": "Accuracy",
-}
+_HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+<meta name="color-scheme" content="light dark"><style>
+body { font: 15px/1.5 system-ui, sans-serif; margin: 2rem auto; max-width: 70rem; padding: 0 1rem }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+th, td { border-bottom: 1px solid #8885; padding: .4rem .7rem; text-align: left; white-space: nowrap }
+.scroll { overflow-x: auto } .n { text-align: right }
+.passed { color: light-dark(#116329, #56d364) } .failed { color: light-dark(#b3261e, #ff8a80) }
+</style>"""
 
 
 class Row(Record):
@@ -57,56 +58,34 @@ class Matrix(Record):
     def table(self) -> list[list[str]]:
         """The heading, then each row, as text. Figures that no row has are left out."""
         values = [row.figures.model_dump() if row.figures else {} for row in self.rows]
-        names = [name for name in FIGURE_TITLES if any(figures.get(name) for figures in values)]
-        return [["Build", "Verdict", *(FIGURE_TITLES[name] for name in names)]] + [
-            [row.label, row.verdict, *(format_figure(name, figures[name]) if figures else "" for name in names)]
+        names = [name for name in TITLES if any(figures.get(name) for figures in values)]
+        return [["Build", "Verdict", *(TITLES[name] for name in names)]] + [
+            [row.label, row.verdict, *(rounded(name, figures[name]) if figures else "" for name in names)]
             for row, figures in zip(self.rows, values, strict=True)
         ]
 
 
-def render_columns(table: list[list[str]]) -> str:
-    """For a terminal or a log."""
-    rows = [["".join(c if c.isprintable() else " " for c in cell) for cell in row] for row in table]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
 def render_matrix_text(matrix: Matrix) -> str:
-    reasons = [render_columns([[f"{row.label}: {reason}"]]) for row in matrix.rows for reason in row.reasons]
-    return "\n".join([render_columns(matrix.table()), "", *reasons, matrix.headline])
-
-
-_PAGE = """<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<title>npu-gate: {{ matrix.headline }}</title>
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; margin: 2rem auto; max-width: 70rem; padding: 0 1rem }
-div { overflow-x: auto }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { border-bottom: 1px solid #8885; padding: .4rem .7rem; text-align: left; white-space: nowrap }
-tr > :nth-child(n + 3) { text-align: right }
-.passed { color: light-dark(#116329, #56d364) } .failed { color: light-dark(#b3261e, #ff8a80) }
-</style>
-<h1 class="{{ 'passed' if matrix.passed else 'failed' }}">{{ matrix.headline }}</h1>
-<div><table>
-<tr>{% for title in table[0] %}<th scope="col">{{ title }}</th>{% endfor %}</tr>
-{% for row in matrix.rows %}{% set cells = table[loop.index] %}<tr>
-<td>{% if row.figures and links %}<a href="./{{ row.folder | urlencode }}/report.html">{{ cells[0] }}</a>
-{%- else %}{{ cells[0] }}{% endif %}</td>
-<td class="{{ 'passed' if row.passed else 'failed' }}">{{ cells[1] }}</td>
-{% for cell in cells[2:] %}<td>{{ cell }}</td>{% endfor %}</tr>
-{% endfor %}</table></div>
-<ul>{% for row in matrix.rows %}{% for reason in row.reasons %}
-<li><b>{{ row.label }}</b>: {{ reason }}</li>{% endfor %}{% endfor %}</ul>
-</html>
-"""
+    table = matrix.table()
+    reasons = [printable(f"x {row.label}: {reason}") for row in matrix.rows for reason in row.reasons]
+    return "\n".join([matrix.headline, "", *columns(table, "<<".ljust(len(table[0]), ">")), "", *reasons]).rstrip()
 
 
 def render_matrix_html(matrix: Matrix, *, links: bool = True) -> str:
     """With `links`, each row leads to the report in its folder."""
-    from jinja2 import Environment
+    from npu_gate.report.html.markup import Content, Markup, table, tag
 
-    return Environment(autoescape=True).from_string(_PAGE).render(matrix=matrix, table=matrix.table(), links=links)
+    def cells(row: Row, texts: list[str]) -> list[Content]:
+        linked = links and row.figures
+        name = tag("a", texts[0], href=f"./{quote(row.folder)}/report.html") if linked else texts[0]
+        return [name, tag("b.passed" if row.passed else "b.failed", texts[1]), *texts[2:]]
+
+    head, *rows = matrix.table()
+    body = (
+        tag("h1.passed" if matrix.passed else "h1.failed", matrix.headline),
+        table(head, map(cells, matrix.rows, rows), "<<".ljust(len(head), ">")),
+        tag("ul", (tag("li", tag("b", row.label), f": {reason}") for row in matrix.rows for reason in row.reasons)),
+        tag("p", "Cycles and latency are estimates."),
+    )
+    page = tag("head", Markup(_HEAD), tag("title", matrix.headline)), tag("body", body)
+    return f"<!DOCTYPE html>\n{tag('html', page, lang='en')}\n"

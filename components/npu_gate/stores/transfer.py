@@ -5,18 +5,14 @@ import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from npu_core.errors import InputError
 from npu_gate.stores.files import local_path, open_filesystem
-from npu_gate.stores.urls import reaching, redacted
+from npu_gate.stores.urls import name_of, reaching, redacted
 
 log = logging.getLogger(__name__)
-
-
-def name_of(location: str | Path) -> str:
-    return PurePosixPath(redacted(location)).name
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from npu_core.errors import NpuGateError, ToolError
 
@@ -24,6 +24,10 @@ def joined(location: str | Path, *names: str) -> str:
 def redacted(text: str | Path) -> str:
     """`text` without the user, the password or the signed query of any URL in it."""
     return _QUERY.sub("", _USER.sub("", str(text)))
+
+
+def name_of(location: str | Path) -> str:
+    return PurePosixPath(redacted(location)).name
 
 
 def safe_name(name: str) -> str:

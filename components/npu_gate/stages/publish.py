@@ -1,0 +1,100 @@
+"""Stage five: what passed the gate, and only that, goes to a registry."""
+
+import logging
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from npu_core.cache import content_key
+from npu_core.errors import InputError
+from npu_core.vela.compiled import read_compiled
+from npu_gate.report.matrix import Matrix
+from npu_gate.report.model import Report
+from npu_gate.stages.baseline import conditions_of
+from npu_gate.stages.branches import refuse_repeats
+from npu_gate.stages.folder import REPORT
+from npu_gate.stages.matrix import read_verdict
+from npu_gate.stages.work import COMPILED, read_input, sha256
+from npu_gate.stores.records import Manifest, StoredFile, is_inside
+from npu_gate.stores.registry import open_registry
+from npu_gate.stores.transfer import local_copy
+from npu_gate.stores.urls import joined, redacted, safe_name
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Published:
+    model: str
+    """Empty when the run has one model."""
+    target: str
+    version: str
+    location: str
+    is_new: bool
+
+
+def publish(
+    folder: str | Path, url: str | Path, *, target: str | None = None, expecting: Matrix | None = None
+) -> tuple[Published, ...]:
+    """Publish each build in `folder` that passed, and make it its target's latest.
+
+    Raises `GateFailed` unless every required build passed. With `target`, refuses a build for any other. With
+    `expecting`, refuses a folder that another run has written to since that verdict.
+    """
+    with local_copy(folder) as path:
+        verdict = read_verdict(path)
+        if expecting is not None and verdict.matrix != expecting:
+            raise InputError(
+                f"Another run has replaced the verdict in {redacted(folder)}. Give each run its own --out."
+            )
+        verdict.check()
+        passed = [(row, report) for row, report in verdict.judged if row.passed]
+        releases = [(row.model, *_release(path / row.folder, report, target)) for row, report in passed]
+    refuse_repeats([joined(safe_name(row.target), row.model) for row, _ in passed], "builds")
+    registries = {model: open_registry(joined(url, model and safe_name(model))) for model, _, _ in releases}
+    log.info("Publishing to %s", redacted(url))
+    # No pointer moves until every version is stored, so a store that fails midway leaves the last release as it was.
+    stored = [registries[model].add(manifest, files) for model, manifest, files in releases]
+    results = []
+    for (model, ours, _), manifest in zip(releases, stored, strict=True):
+        registries[model].promote(manifest)
+        place = registries[model].place(manifest)
+        results.append(Published(model, manifest.target, manifest.version, place, is_new=manifest == ours))
+    return tuple(results)
+
+
+def _release(folder: Path, report: Report, target: str | None) -> tuple[Manifest, dict[str, bytes]]:
+    """Each file is read once, so the bytes that are checked are the bytes that are sent."""
+    if target is not None and target.lower() != report.target.name.lower():
+        raise InputError(f"{folder} was judged for {report.target.name}, not for {target}.")
+    files = {}
+    for name, digest in [*report.artifacts.items(), (COMPILED, report.sha256)]:
+        if not is_inside(name):
+            raise InputError(f"{folder / REPORT} names {name!r}, which is outside its folder. Run the gate again.")
+        if name not in files:
+            files[name] = read_input(folder / name)
+        if sha256(files[name]) != digest:
+            raise InputError(f"{folder / name} is not the file that the gate judged. Run the gate again.")
+    npu = read_compiled(files[COMPILED]).npu
+    if npu is None or npu.name != report.target.npu:
+        built_for = npu.name if npu else "no NPU"
+        raise InputError(f"{folder / COMPILED} is built for {built_for}, but its verdict is for {report.target.npu}.")
+    files[REPORT] = report.to_json().encode()
+    if (page := folder / "report.html").is_file():
+        files[page.name] = read_input(page)
+    # The same model can come with different reports. Each set has its own folder, so that racing sets never mix.
+    evidence = "evidence-" + content_key(*(part for name in sorted(files) for part in (name, files[name])))[:16]
+    manifest = Manifest(
+        version=report.sha256,
+        target=report.target.name,
+        npu=report.target.npu,
+        source=report.provenance.source.name,
+        published_at=datetime.now(UTC).isoformat(timespec="microseconds"),
+        figures=report.figures.model_dump(),
+        conditions=conditions_of(report),
+        files={
+            name: StoredFile.of(name if name == COMPILED else f"{evidence}/{name}", data)
+            for name, data in files.items()
+        },
+    )
+    return manifest, files
