@@ -31,12 +31,16 @@ def _round_half_away(values: Array) -> Array:
     return rounded
 
 
-def _bounds(operator: Operator) -> Pair:
-    """The least and greatest outputs that the fused activation lets through."""
-    output, limits = operator.output, np.iinfo(operator.output.dtype)
-    real = np.array(_REAL_BOUNDS.get(operator.options.fusedActivationFunction, (-np.inf, np.inf)), np.float32)
+def activation_range(activation: int, output: Tensor) -> Pair:
+    """The least and greatest outputs that a fused activation lets through."""
+    limits = np.iinfo(output.dtype)
+    real = np.array(_REAL_BOUNDS.get(activation, (-np.inf, np.inf)), np.float32)
     low, high = np.clip(_round_half_away(real / output.q.scales[0]) + output.q.zero_point, limits.min, limits.max)
     return int(low), int(high)
+
+
+def _bounds(operator: Operator) -> Pair:
+    return activation_range(operator.options.fusedActivationFunction, operator.output)
 
 
 def _is_integer_layer(operator: Operator, x: Tensor, rank: int | None = 4) -> bool:

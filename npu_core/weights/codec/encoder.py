@@ -1,13 +1,13 @@
 """Writes a standard weight stream.
 
-The stream is cut into sections, each with one palette. For a section the encoder tries coding zeros as weights and as
-runs, and finds the cheapest cut into slices by dynamic programming over the ways of coding a slice.
+It is Vela's stream that ships, and this one is for knowing its size. So it settles the large choices as Vela does:
+the length of a section, which has one palette, when to have a palette, and when to count zeros as runs. Searching
+over those too would be about 5% smaller, and as far from the truth. Slices are cut by dynamic programming.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,78 +17,62 @@ from npu_core.weights.codec import syntax
 from npu_core.weights.codec.palette import FIXED_CODE, SHIFTS, WEIGHT_CODES, Palette, choose_palette
 
 _SECTION = 1 << 17
-_FILLER_BITS = syntax.SLOTS // 2  # On average, half of a slice's last chunk goes unused.
-_LEAST_ZEROS_FOR_RUNS = 0.1
+# What a new slice must save. Its header and filler take about 40 bits, but Vela cuts greedily and misses small gains.
+_SLICE_BITS = 220
+_ZERO_DOMINANCE = 5
 
 
-@dataclass(frozen=True)
-class _Section:
-    values: NDArray[np.int16]  # folded
-    runs: NDArray[np.int32]  # zeros before the first value and after each, or nothing
-    palette: Palette
-    last_slices: NDArray[np.int32]
-    estimated_bits: int
-
-    def slices(self, group: int) -> Iterator[tuple[int, int, int, int]]:
-        """The start, stop, run shift and weight code of each slice."""
-        cuts, stop = [], len(self.values)
-        while stop:
-            first, codes = self.last_slices[(stop - 1) // group].tolist()
-            cuts.append((first * group, stop, codes))
-            stop = first * group
-        for start, stop, codes in reversed(cuts):
-            for part in range(start, stop, syntax.MAX_SLICE):
-                yield part, min(part + syntax.MAX_SLICE, stop), *divmod(codes, WEIGHT_CODES)
+def _has_runs(folded: NDArray[np.int16], counts: NDArray[np.intp]) -> bool:
+    """Whether zero is far commoner than any other weight, and half of the zeros have another beside them."""
+    if counts[0] <= _ZERO_DOMINANCE * counts[1:].max():
+        return False
+    zeros = np.concatenate(([False], folded == 0, [False]))
+    return bool(np.count_nonzero(zeros[1:-1] & (zeros[:-2] | zeros[2:])) >= counts[0] // 2)
 
 
-def _plan(values: NDArray[np.int16], runs: NDArray[np.int32], counts: NDArray[np.intp]) -> _Section:
+def _slices(values: NDArray[np.int16], runs: NDArray[np.int32], palette: Palette) -> Iterator[tuple[int, ...]]:
+    """The start, stop, run shift and weight code of each slice."""
     from npu_core.weights.codec import kernels
 
-    palette, _ = choose_palette(counts)
-    header_bits = sum(syntax.HEADER_FIELDS) + _FILLER_BITS * (2 if len(runs) else 1)
     best = np.empty((-(-len(values) // kernels.GROUP), 2), np.int32)
     work = np.empty((3, kernels.RUN_CODES * WEIGHT_CODES), np.int32)
-    bits = kernels.cheapest_slices(values.view(np.uint16), runs[1:], palette.costs, header_bits, work, best)
-    return _Section(values, runs, palette, best, bits + palette.bits + int(runs[:1].sum()) // 4)
+    kernels.find_slices(values.view(np.uint16), runs[1:], palette.costs, _SLICE_BITS, work, best)
+    cuts, stop = [], len(values)
+    while stop:
+        first, codes = best[(stop - 1) // kernels.GROUP].tolist()
+        cuts.append((first * kernels.GROUP, stop, codes))
+        stop = first * kernels.GROUP
+    for start, stop, codes in reversed(cuts):
+        for part in range(start, stop, syntax.MAX_SLICE):
+            yield part, min(part + syntax.MAX_SLICE, stop), *divmod(codes, WEIGHT_CODES)
 
 
-def _plan_section(folded: NDArray[np.int16]) -> _Section:
-    counts = np.bincount(folded, minlength=syntax.INDICES)
-    plans = [_plan(folded, np.zeros(0, np.int32), counts)]
-    if counts[0] >= _LEAST_ZEROS_FOR_RUNS * len(folded):
-        # A slice needs a weight, so a section of nothing but zeros codes its first.
-        places = np.flatnonzero(folded != 0) if counts[0] < len(folded) else np.zeros(1, np.intp)
-        counts[0] -= len(folded) - len(places)
-        runs = np.diff(np.concatenate(([-1], places, [len(folded)]), dtype=np.int32)) - 1
-        plans.append(_plan(folded[places], runs, counts))
-    return min(plans, key=lambda plan: plan.estimated_bits)
-
-
-def _write(section: _Section, words: NDArray[np.int64], position: int) -> int:
+def _write_section(values: NDArray[np.int16], words: NDArray[np.int64], position: int) -> int:
     from npu_core.weights.codec import kernels
 
-    palette, has_runs = section.palette, len(section.runs) > 0
-    indices = palette.indices.astype(np.int16).take(section.values)
-    for start, stop, run_shift, code in section.slices(kernels.GROUP):
+    counts, runs = np.bincount(values, minlength=syntax.INDICES), np.zeros(0, np.int32)
+    if _has_runs(values, counts):
+        # A slice needs a weight, so a section of nothing but zeros codes its first.
+        places = np.flatnonzero(values != 0) if counts[0] < len(values) else np.zeros(1, np.intp)
+        counts[0] -= len(values) - len(places)
+        # The zeros before the first weight, and after each.
+        values, runs = values[places], np.diff(np.concatenate(([-1], places, [len(values)]), dtype=np.int32)) - 1
+    palette = choose_palette(counts)
+    indices = palette.indices.astype(np.uint16).take(values)
+    for start, stop, run_shift, code in _slices(values, runs, palette):
         fixed = code == FIXED_CODE
         truncated, shift = (0, palette.fixed_width) if fixed else divmod(code, SHIFTS)
-        header = (
-            run_shift if has_runs else syntax.NO_RUNS,
-            stop - start - 1,
-            syntax.FIXED_WIDTH if fixed else shift,
-            truncated,
-            int(start == 0),
-        )
-        fields = list(zip(header, syntax.HEADER_FIELDS, strict=True))
+        shifts = run_shift if len(runs) else syntax.NO_RUNS, syntax.FIXED_WIDTH if fixed else shift
+        header = [shifts[0], stop - start - 1, shifts[1], truncated, int(start == 0)]
+        widths = [*syntax.HEADER_FIELDS]
         if start == 0:
-            sizes = (palette.direct_offset, max(len(palette.entries) - 1, 0), palette.entry_bits - 2)
-            fields += zip(sizes, syntax.PALETTE_FIELDS, strict=True)
-            fields += [(entry, palette.entry_bits) for entry in palette.entries.tolist()]
-        for value, bits in fields:
-            position = kernels.put(words, position, value, bits)
-        position = kernels.put_chunks(
-            words, position, indices[start:stop], shift, syntax.weight_slots(shift), 0 if fixed else syntax.SLOTS, truncated,
-            section.runs[start + (start > 0) : stop + 1], run_shift, syntax.run_slots(run_shift),
+            entries = palette.entries.tolist()
+            header += [palette.direct_offset, max(len(entries) - 1, 0), palette.entry_bits - 2, *entries]
+            widths += [*syntax.PALETTE_FIELDS, *[palette.entry_bits] * len(entries)]
+        position = kernels.put_slice(
+            words, position, np.array([header, widths]),
+            indices[start:stop], shift, syntax.weight_slots(shift), 0 if fixed else syntax.SLOTS, truncated,
+            runs[start + (start > 0) : stop + 1], run_shift, syntax.run_slots(run_shift),
         )  # fmt: skip
     return position
 
@@ -96,11 +80,11 @@ def _write(section: _Section, words: NDArray[np.int64], position: int) -> int:
 def encode_stream(weights: NDArray[Any]) -> bytes:
     """A standard stream of weights that are already in the NPU's order. Its length is a multiple of 16."""
     folded = syntax.fold(syntax.checked_weights(np.asarray(weights)).ravel())
-    # The plan is never dearer than 21 bits a weight, a shift of 5 throughout, but for headers and palettes.
+    # Room for 32 bits a weight. One slice with the largest shifts would take 25, and the cheapest cut takes no more.
     words = np.zeros(len(folded) + 64, np.int64)
     position = 0
     for start in range(0, len(folded), _SECTION):
-        position = _write(_plan_section(folded[start : start + _SECTION]), words, position)
+        position = _write_section(folded[start : start + _SECTION], words, position)
     # The end marker and all the filler after it are ones.
     size = -(-(position + syntax.HEADER_FIELDS[0]) // (8 * syntax.ALIGNMENT_BYTES)) * syntax.ALIGNMENT_BYTES
     stream = words[: size // 4].astype("<u4").view(np.uint8)

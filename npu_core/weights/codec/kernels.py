@@ -2,32 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
-import numba
 from numpy.typing import NDArray
 
+from npu_core.arithmetic.jit import compiled
 from npu_core.weights.codec.palette import WEIGHT_CODES
 from npu_core.weights.codec.syntax import MAX_LEAD
 
 Array = NDArray[Any]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 RUN_CODES = 4
 GROUP = 8  # Slices start at multiples of this many codes.
 
 
-def _compiled(function: _Function) -> _Function:
-    try:
-        return cast(_Function, numba.njit(cache=True, nogil=True)(function))
-    except RuntimeError:  # Nowhere is writable, so each process compiles for itself.
-        return cast(_Function, numba.njit(nogil=True)(function))
-
-
-@_compiled
-def cheapest_slices(values: Array, runs: Array, costs: Array, header_bits: int, work: Array, best: Array) -> int:
-    """The bits of the cheapest way to cut the codes into slices. `costs[value]` has the bits of each weight code.
+@compiled
+def find_slices(values: Array, runs: Array, costs: Array, header_bits: int, work: Array, best: Array) -> None:
+    """Finds the cheapest way to cut the codes into slices. `costs[value]` has the bits of each weight code.
 
     `best[group]` receives the first group and the codes (run code * WEIGHT_CODES + weight code) of the last slice of
     the cheapest way to end at that group. `runs` is empty, or has the zeros after each value. `work` is 3 × 64.
@@ -36,7 +27,6 @@ def cheapest_slices(values: Array, runs: Array, costs: Array, header_bits: int, 
     run_codes = RUN_CODES if len(runs) else 1
     for state in range(len(excess)):
         excess[state], firsts[state] = header_bits, 0
-    total = 0
     for group in range(len(best)):
         start, stop = group * GROUP, min(group * GROUP + GROUP, len(values))
         for code in range(WEIGHT_CODES):
@@ -56,16 +46,14 @@ def cheapest_slices(values: Array, runs: Array, costs: Array, header_bits: int, 
                 excess[state] += sums[code] + run_bits
                 least = min(least, excess[state] << 6 | state)
         best[group, 0], best[group, 1] = firsts[least & 63], least & 63
-        total += least >> 6
         # A state that has fallen a whole header behind does better to start a new slice.
         for state in range(run_codes * WEIGHT_CODES):
             behind = excess[state] - (least >> 6)
             firsts[state] = group + 1 if behind > header_bits else firsts[state]
             excess[state] = min(behind, header_bits)
-    return total
 
 
-@_compiled
+@compiled
 def put(words: Array, position: int, value: int, bits: int) -> int:
     """Writes up to 32 bits into zeroed int64 `words`, of which each holds 32. Returns the next position."""
     shifted = value << (position & 31)
@@ -74,12 +62,14 @@ def put(words: Array, position: int, value: int, bits: int) -> int:
     return position + bits
 
 
-@_compiled
-def put_chunks(
-    words: Array, position: int, indices: Array, shift: int, slots: int, first_bits: int, truncated: int,
+@compiled
+def put_slice(
+    words: Array, position: int, header: Array, indices: Array, shift: int, slots: int, first_bits: int, truncated: int,
     runs: Array, run_shift: int, run_slots: int,
 ) -> int:  # fmt: skip
-    """Writes the body of one slice. `first_bits` is zero if it has no quotients. Returns the next position."""
+    """Writes the header (values, widths) and chunks. `first_bits` is 0 without quotients. Returns the position."""
+    for field in range(header.shape[1]):
+        position = put(words, position, header[0, field], header[1, field])
     weights_done = runs_done = weights_paid = runs_paid = 0  # codes whose quotients, and remainders, are written
     weight_part = run_part = 0  # how much of the current quotient earlier slots hold
     lead = MAX_LEAD if len(runs) else len(indices)

@@ -97,10 +97,14 @@ def _decoder_order(shape: Shape, layout: WeightLayout, decoder: int) -> Indices:
     return np.maximum(np.concatenate(blocks), PADDING)
 
 
-def stream_orders(shape: Shape, layout: WeightLayout) -> list[Indices]:
-    """For each stream, the index into the flattened OHWI volume of each of its weights, or PADDING."""
+def check_shape(shape: Shape) -> None:
     if len(shape) != 4 or min(shape) < 1 or prod(shape) >= -_OUTSIDE:
         raise InputError(f"Weights must be a non-empty OHWI volume of under {-_OUTSIDE} values, not of shape {shape}.")
+
+
+def stream_orders(shape: Shape, layout: WeightLayout) -> list[Indices]:
+    """For each stream, the index into the flattened OHWI volume of each of its weights, or PADDING."""
+    check_shape(shape)
     if layout.depthwise and shape[3] != 1:
         raise InputError(f"Depthwise weights have shape (channels, height, width, 1), not {shape}.")
     orders = [_decoder_order(shape, layout, decoder) for decoder in range(layout.decoders)]

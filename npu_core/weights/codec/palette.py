@@ -44,38 +44,25 @@ class Palette:
         return syntax.fixed_width(len(self.entries), self.entry_bits)
 
     @property
-    def bits(self) -> int:
-        return sum(syntax.PALETTE_FIELDS) + len(self.entries) * self.entry_bits
-
-    @property
     def costs(self) -> NDArray[np.int32]:
         """Bits by folded weight and weight code."""
         costs: NDArray[np.int32] = _COSTS[self.fixed_width].take(self.indices, axis=0)
         return costs
 
 
-def _palette(commonest_first: NDArray[np.intp], size: int) -> Palette | None:
-    entries, others = commonest_first[:size], commonest_first[size:]
-    offset = int(others.min(initial=syntax.MAX_DIRECT_OFFSET))
-    indices = np.arange(size - offset, size - offset + INDICES).clip(0, INDICES)
-    indices[entries] = np.arange(size)
-    if indices[others].max(initial=0) >= INDICES:
-        return None
-    largest = entries.max() if size else others.max() - offset
-    return Palette(entries, max(int(largest).bit_length(), 2), offset, indices)
-
-
-def choose_palette(counts: NDArray[np.intp]) -> tuple[Palette, int]:
-    """The best palette for folded weights that occur this often, and the bits it would take as a single slice."""
-    used = np.flatnonzero(counts)
-    used = used[np.argsort(-counts[used], kind="stable")]
-    if len(used) == 1:
-        used = used.repeat(2) ^ [0, 1]  # A palette cannot have just one entry.
-    largest = min(len(used), syntax.MAX_PALETTE)
-    priced = []
-    for size in {0, min(8, largest), largest}:
-        if palette := _palette(used, size):
-            costs = _COSTS[palette.fixed_width, palette.indices[used]]
-            # A rare weight that a code cannot hold costs only a slice of its own.
-            priced.append((palette, palette.bits + int((counts[used] @ np.minimum(costs, 64)).min())))
-    return min(priced, key=lambda choice: (choice[1], len(choice[0].entries)))
+def choose_palette(counts: NDArray[np.intp]) -> Palette:
+    """The commonest weights, if they make up half of all, for folded weights that occur this often."""
+    used = counts.nonzero()[0]
+    offset, largest = min(int(used[0]), syntax.MAX_DIRECT_OFFSET), int(used[-1])
+    commonest = used[(counts[used] * INDICES + used).argsort()[::-1]]
+    # Indices that follow the palette must still reach the largest weight.
+    room = syntax.MAX_PALETTE if len(used) <= syntax.MAX_PALETTE else min(syntax.MAX_PALETTE, INDICES - 1 - largest)
+    entries = commonest[:room]
+    if room < 2 or counts[entries].sum() < counts.sum() // 2:
+        entries = entries[:0]
+    elif len(entries) == 1:
+        entries = entries.repeat(2)  # A palette cannot have just one entry.
+    indices = np.minimum(np.arange(len(entries) - offset, len(entries) - offset + INDICES), INDICES)
+    indices[entries] = np.arange(len(entries))
+    entry_bits = max((int(entries.max()) if len(entries) else largest).bit_length(), 2)
+    return Palette(entries, entry_bits, offset, indices)

@@ -13,7 +13,7 @@ from npu_core.weights.codec.decoder import decode_stream
 from npu_core.weights.codec.encoder import encode_stream
 from npu_core.weights.codec.fast import decode_fast_stream, encode_fast_stream
 from npu_core.weights.codec.layout import Shape, WeightLayout, usual_layout
-from npu_core.weights.codec.order import reorder, restore
+from npu_core.weights.codec.order import check_shape, reorder, restore
 from npu_core.weights.codec.syntax import checked_weights
 
 
@@ -42,6 +42,7 @@ def is_sparse(weights: NDArray[Any]) -> bool:
 
 def encoded_bytes(weights: NDArray[Any], npu: str, *, depthwise: bool = False, ifm_bits: int = 8) -> int:
     """The size of a layer's standard weight streams in the layout that a compiler is likely to choose, less scales."""
-    sparse = "u85" in npu and not depthwise and weights.ndim == 4 and weights.size > 0 and is_sparse(weights)
+    check_shape(weights.shape)
+    sparse = "u85" in npu and not depthwise and is_sparse(weights)
     layout = usual_layout(npu, weights.shape, depthwise=depthwise, ifm_bits=ifm_bits, sparse=sparse)
     return sum(map(len, encode_weights(weights, layout)))
