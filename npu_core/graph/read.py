@@ -95,7 +95,8 @@ def _graph(stored: Any, codes: Sequence[Any], buffers: Sequence[Array | None], d
                 entry,
             )
         )
-    graph = Graph(pick(stored.inputs), pick(stored.outputs), operators, _text(stored.name) or None, tuple(tensors))
+    name = None if stored.name is None else _text(stored.name)
+    graph = Graph(pick(stored.inputs), pick(stored.outputs), operators, name, tuple(tensors))
     used = set(graph.tensors())
     graph.unreferenced = tuple(tensor for tensor in tensors if tensor not in used)
     return graph

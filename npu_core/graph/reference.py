@@ -45,6 +45,11 @@ class ReferenceRunner:
             raise InputError(f"The reference kernels cannot load the model: {str(error).strip()}") from error
         return interpreter
 
+    def shapes(self, count: int) -> list[tuple[int, ...]]:
+        """Of the first `count` tensors, as the kernels have worked them out."""
+        found = {detail["index"]: tuple(detail["shape"].tolist()) for detail in self._interpreter.get_tensor_details()}
+        return [found.get(index, ()) for index in range(count)]
+
     def run(self, inputs: Sequence[Array], tensors: Sequence[int] | None = None) -> list[Array]:
         """The outputs or, with `keep_intermediates`, the `tensors` at these indices of `Graph.declared`."""
         if self._used:

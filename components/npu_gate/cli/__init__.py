@@ -82,6 +82,7 @@ def _refuse_unknown(unknown: list[str], command: argparse.ArgumentParser) -> Non
 
 
 def _fail(message: str, status: int) -> int:
-    printable = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)
-    print(f"error: {printable}", file=sys.stderr)
+    from npu_gate.report.wording import printable
+
+    print("error:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
     return status

@@ -4,19 +4,10 @@ from collections.abc import Callable, Sequence
 
 from npu_core.estimate import Figures
 from npu_gate.report import model as report
+from npu_gate.report.wording import TITLES
 from npu_gate.stages.context import Context
 from npu_gate.units import format_bytes, format_figure
 
-TITLES = {
-    "sram_bytes": "SRAM",
-    "flash_bytes": "Flash",
-    "dram_bytes": "DRAM",
-    "cycles": "Cycles",
-    "latency_ms": "Latency",
-    "cpu_operators": "CPU operators",
-    "accuracy": "Accuracy",
-    "accuracy_drop": "Accuracy drop",
-}
 _BLAMED = 5
 
 

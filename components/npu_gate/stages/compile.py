@@ -6,7 +6,7 @@ from pathlib import Path
 
 from npu_core.errors import ToolError
 from npu_core.estimate import Candidate
-from npu_core.graph import read_model
+from npu_core.graph import Array, read_model
 from npu_core.graph.compare import interface_difference
 from npu_gate.report import model as report
 from npu_gate.settings import Settings
@@ -19,6 +19,8 @@ from npu_gate.stages.work import Work
 
 log = logging.getLogger(__name__)
 
+_REAL_SAMPLES = 2
+
 
 def compile_model(model: str | Path | Work, settings: Settings | Context) -> Work:
     """Gives the build that best meets the budgets, or the nearest if none does. Only the gate says no."""
@@ -26,13 +28,20 @@ def compile_model(model: str | Path | Work, settings: Settings | Context) -> Wor
         work = quantise(model, context)
         inputs = ("compile", work.uncompiled, work.original, work.history.model_dump_json(exclude={"files"}))
         choices = (*compile_inputs(context), context.settings.search, context.settings.verify)
-        return reused_work(context, (*inputs, *choices), lambda: _compile(work, context))
+        data = context.calibration and context.calibration.digest
+        return reused_work(context, (*inputs, *choices, data), lambda: _compile(work, context))
+
+
+def _real_samples(work: Work, context: Context) -> list[Array] | None:
+    """Real inputs reach values that noise saturates away."""
+    data = work.suited(context.calibration)
+    return data.arrays(read_model(work.uncompiled).graph.inputs, _REAL_SAMPLES) if data else None
 
 
 def _compile(work: Work, context: Context) -> Work:
     model, judge, goal, settings = work.uncompiled, context.judge, context.goal, context.settings
     log.info("Compiling for %s", judge.target.name)
-    verifier = Verifier(model, enabled=settings.verify)
+    verifier = Verifier(model, enabled=settings.verify, compiler=judge.compiler, samples=_real_samples(work, context))
     schedule = None
     if settings.search == "off":
         chosen = judge.judge(model)

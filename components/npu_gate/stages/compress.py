@@ -1,13 +1,107 @@
 """Stage two: smaller weights, where the user asks for them or allows a drop in accuracy."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from npu_core.errors import InputError
+from npu_gate.report import model as report
 from npu_gate.settings import Settings
 from npu_gate.stages.context import Context, opened
+from npu_gate.stages.describe import describe_figures
 from npu_gate.stages.quantise import quantise
+from npu_gate.stages.reuse import compile_inputs, reused_work
 from npu_gate.stages.work import Work
+
+if TYPE_CHECKING:
+    from npu_gate.stages.measure import Meter
 
 
 def compress(model: str | Path | Work, settings: Settings | Context) -> Work:
+    """Leaves the weights alone unless the settings give a sparsity, clusters or an accuracy to spare."""
     with opened(settings) as context:
-        return quantise(model, context)
+        chosen = context.settings
+        is_fixed = chosen.sparsity is not None or chosen.clusters is not None
+        may_lose = chosen.max_accuracy_drop is not None or (
+            chosen.compress == "max" and chosen.min_accuracy is not None
+        )
+        _check(chosen, is_fixed, may_lose)
+        work = quantise(model, context)
+        if not is_fixed and (chosen.compress == "off" or not may_lose):
+            return work
+
+        def compute() -> Work:
+            return _prune_and_cluster(work, context) if is_fixed else _search(work, context)
+
+        if chosen.metric:  # the user's code may have changed
+            return compute()
+        data = [dataset and dataset.digest for dataset in (context.calibration, context.evaluation)]
+        asked = chosen.model_dump_json(include=_DECISIVE)
+        target = compile_inputs(context) if context.has_target else ()
+        return reused_work(context, ("compress", *work.files().values(), asked, data, *target), compute)
+
+
+_DECISIVE = {"compress", "sparsity", "clusters", "layers", "fine_tune", "search", "max_accuracy_drop", "min_accuracy"}
+
+
+def _check(settings: Settings, is_fixed: bool, may_lose: bool) -> None:
+    if is_fixed and settings.compress != "fit":
+        raise InputError(
+            f"--compress {settings.compress} contradicts --sparsity and --clusters. Keep one or the other."
+        )
+    if settings.layers and not is_fixed:
+        raise InputError("--layers chooses what --sparsity and --clusters apply to. Give one of those too.")
+    if settings.compress == "max" and not may_lose:
+        raise InputError("--compress max spends the accuracy that you can spare. State it with --max-accuracy-drop.")
+    if settings.compress == "max" and settings.calibration is None:
+        raise InputError("--compress max needs real samples to work from. Give them with --calibration.")
+
+
+def _meter(work: Work, context: Context) -> "Meter | None":
+    from npu_gate.stages.measure import Meter
+
+    return Meter(context, context.evaluation, work) if context.evaluation else None
+
+
+def _prune_and_cluster(work: Work, context: Context) -> Work:
+    from npu_core.weights.fixed import prune_and_cluster
+
+    settings = context.settings
+    result = prune_and_cluster(
+        work.uncompiled,
+        work.suited(context.calibration),
+        sparsity=settings.sparsity,
+        clusters=settings.clusters,
+        layers=settings.layers or None,
+    )
+    methods = [f"pruned to {settings.sparsity:.0%} zeros"] if settings.sparsity is not None else []
+    methods += [f"clustered to {settings.clusters} values"] if settings.clusters is not None else []
+    layers = tuple(
+        report.CompressedLayer(name=x.name, sparsity=x.sparsity, distinct_values=x.distinct_values)
+        for x in result.layers
+    )
+    if context.calibration is None:
+        work = work.noting(
+            "Without --calibration, the error of pruning and clustering is not compensated, which costs accuracy."
+        )
+    return _compressed(work, result.model, report.Compression(methods=tuple(methods), layers=layers), context)
+
+
+def _search(work: Work, context: Context) -> Work:
+    return work
+
+
+def _compressed(work: Work, model: bytes, record: report.Compression, context: Context) -> Work:
+    """Records the figures and the accuracy on both sides of the change."""
+    meter, description = _meter(work, context), ", ".join(record.methods).capitalize()
+    accuracies = [meter and meter.measure(data).value for data in (work.uncompiled, model)]
+    if meter:
+        description += f"; accuracy {accuracies[0]:.2f}% before, {accuracies[1]:.2f}% after"
+    before, after = (
+        describe_figures(context.judge.stock(data, context.goal)[0].figures, accuracy) if context.has_target else None
+        for data, accuracy in zip((work.uncompiled, model), accuracies, strict=True)
+    )
+    *earlier, last = work.history.stages
+    history = work.history.model_copy(update={"stages": (*earlier, last.model_copy(update={"figures": before}))})
+    stage = report.Stage(name="compress", description=description, figures=after)
+    return replace(work, history=history).after(stage, model, compression=record)

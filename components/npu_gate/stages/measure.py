@@ -19,6 +19,7 @@ from npu_core.graph.reference import ReferenceRunner
 from npu_gate.report import model as report
 from npu_gate.stages.context import Context
 from npu_gate.stages.reuse import reused
+from npu_gate.stages.work import Work
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +28,10 @@ _BATCH_BYTES = 8 * 2**20
 
 
 class Meter:
-    """`original` is None for a vendor's compiled file, which can then be measured only against labels."""
+    """A vendor's compiled file has no original, and can be measured only against labels."""
 
-    def __init__(self, context: Context, data: Dataset, original: bytes | None) -> None:
-        self.context, self.original = context, original
-        self.original_is_float = original is not None and not any(
-            t.quantisation for t in read_model(original).graph.tensors()
-        )
+    def __init__(self, context: Context, data: Dataset, work: Work) -> None:
+        self.context, self.original, self.original_is_float = context, work.original, work.came_as_float
         self.data = data.as_real_values() if self.original_is_float else data
 
     def measure(self, model: bytes, *, compiled: bool = False) -> Accuracy:

@@ -1,22 +1,20 @@
 """Stage one: any trained model in, a quantised .tflite out."""
 
-import logging
 from pathlib import Path
 
 from npu_core.cache import content_key
 from npu_core.errors import InputError
-from npu_core.graph import Model, read_model, write_model
+from npu_core.graph import read_model, write_model
 from npu_core.graph.edges import drop_float_edges
 from npu_core.graph.read import is_tflite
+from npu_core.graph.rehearse import rehearse
 from npu_core.graph.validate import needs_mending, validate
 from npu_core.vela.compiled import is_compiled
 from npu_gate.report.model import Source, Stage
 from npu_gate.settings import Settings
 from npu_gate.stages.context import Context, opened
-from npu_gate.stages.reuse import CONVERTERS, installed_version, reused_work
+from npu_gate.stages.reuse import CONVERTERS, installed_version, reused_bytes, reused_work
 from npu_gate.stages.work import HISTORY, History, Work, read_input, sha256
-
-log = logging.getLogger(__name__)
 
 
 def quantise(model: str | Path | Work, settings: Settings | Context) -> Work:
@@ -35,11 +33,8 @@ def _open(path: Path, context: Context) -> Work:
     else:
         data = read_input(path)
         digest = sha256(data)
-        if is_tflite(data):
-            model = read_model(data)
-            validate(model)
-            if is_compiled(model):
-                return Work(History(source=Source(name=path.name, sha256=digest, format="compiled")), None, None, data)
+        if is_tflite(data) and _is_compiled(data, context):
+            return Work(History(source=Source(name=path.name, sha256=digest, format="compiled")), None, None, data)
     settings, calibration = context.settings, context.calibration
     inputs = (
         "quantise",
@@ -54,6 +49,24 @@ def _open(path: Path, context: Context) -> Work:
     if settings.custom_objects:  # the user's code may have changed, and with it anything that it imports
         return _convert(path, digest, context)
     return reused_work(context, (*inputs, tools, training), lambda: _convert(path, digest, context))
+
+
+def _is_compiled(data: bytes, context: Context) -> bool:
+    """Also refuses a damaged file, before any other code meets it."""
+
+    def examine() -> bytes:
+        model = read_model(data)
+        validate(model)
+        if is_compiled(model):
+            return b"compiled"
+        declined = rehearse(data, model)
+        if declined and context.settings.verify:
+            raise InputError(
+                f"{declined}\nIf the model is sound and TFLM runs it, --no-verify judges it without running it."
+            )
+        return b""
+
+    return bool(reused_bytes(context, ("examine", data, context.settings.verify), examine))
 
 
 def _convert(path: Path, digest: str, context: Context) -> Work:
@@ -87,7 +100,7 @@ def _convert(path: Path, digest: str, context: Context) -> Work:
 
 
 def _with_integer_edges(work: Work) -> Work:
-    model: Model = read_model(work.uncompiled)
+    model = read_model(work.uncompiled)
     changed = drop_float_edges(model.graph)
     if not changed:
         return work

@@ -3,17 +3,22 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import ValidationError
 
 from npu_core import limits
 from npu_core.errors import InputError
+from npu_core.graph import read_model
 from npu_core.target import Target
 from npu_core.vela import VelaOptions
 from npu_gate.report import model as report
 from npu_gate.stages.folder import OutputFolder, write_whole
+
+if TYPE_CHECKING:
+    from npu_core.data import Dataset
 
 MODEL, ORIGINAL, COMPILED, HISTORY = "model.tflite", "original.tflite", "model_vela.tflite", "stages.json"
 
@@ -51,6 +56,15 @@ class Work:
         if self.model is None:
             raise InputError(f"{self.history.source.name} is already compiled. It can only be gated or simulated.")
         return self.model
+
+    @cached_property
+    def came_as_float(self) -> bool:
+        """Then no array of the user's can be "already quantised": the scales are ours."""
+        return self.original is not None and not any(t.quantisation for t in read_model(self.original).graph.tensors())
+
+    def suited(self, data: "Dataset | None") -> "Dataset | None":
+        """`data`, as this model is to be fed it."""
+        return data.as_real_values() if data and self.came_as_float else data
 
     def after(
         self,
