@@ -30,6 +30,8 @@ class Step:
     scale_bytes: int
     input_layout: str
     output_layout: str
+    unstalled_cycles: int = 0
+    """What it would take if its weights were already in SRAM."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,8 @@ def build_from_reply(model: bytes, options: VelaOptions, reply: Sequence[Any], l
     steps = []
     for key, source, kind, output, *figures in tables["perf"]:
         *more, input_layout, output_layout = details[key]
-        total, compute, step_macs, sram, time, cascade, weights, scales = (int(text or 0) for text in (*figures, *more))
+        total, compute, step_macs, sram, sram_cycles = (int(text or 0) for text in figures)
+        time, cascade, weights, scales, run_cycles = (int(text or 0) for text in more)
         steps.append(
             Step(
                 sources.get(source),
@@ -94,6 +97,7 @@ def build_from_reply(model: bytes, options: VelaOptions, reply: Sequence[Any], l
                 scales,
                 input_layout,
                 output_layout,
+                min(max(run_cycles, sram_cycles), total) if weights else total,
             )
         )
     allocations = tuple(

@@ -12,8 +12,9 @@ import sys
 
 _COLUMNS = {
     "source": "id ext_key",
-    "perf": "id source_id operator name op_cycles npu_cycles mac_count staging_usage",
-    "perf_debug": "id time_index cascade weight_total_bytes scales_total_bytes ifm_format ofm_format",
+    "perf": "id source_id operator name op_cycles npu_cycles mac_count staging_usage Sram_ac",
+    "perf_debug": "id time_index cascade weight_total_bytes scales_total_bytes est_op_cycles_without_buffering "
+    "ifm_format ofm_format",
     "tensors": "name memory format start_time end_time start_address size",
 }
 

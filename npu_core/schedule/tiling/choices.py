@@ -1,0 +1,115 @@
+"""The tilings that are considered for a segment's output, as arrays with one entry for each."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_core.graph import Array
+from npu_core.schedule.tiling.nodes import COLUMNS, ROWS
+from npu_core.schedule.tiling.plan import Halo, Tiling
+
+BRICK_CHANNELS = 16
+FIRST, MIDDLE, LAST = PLACES = (0, 1, 2)
+_ROW_COUNTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
+_COLUMN_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
+_CHANNEL_COUNTS = (2, 3, 4, 6, 12)
+_GRADED_COUNTS = (1.5, 1.75, 2, 2.4, 3, 3.5, 4, 5, 6, 8, 12, 16, 24, 32)
+_MOST_TILES = 128
+_MOST_CASCADED_BANDS = 4
+_MOST_STREAMED_STRIPS = 4
+
+
+class Choice(NamedTuple):
+    tiling: Tiling
+    cascaded: bool = False
+    """Whether the estimate counts on Vela to cascade the chains inside each tile."""
+    graded_axis: int | None = None
+    """Then it stands for only one tile's length of this axis, at `place`."""
+    place: int = MIDDLE
+
+
+@dataclass(frozen=True)
+class Choices:
+    sizes: tuple[int, ...]
+    entries: tuple[Choice, ...]
+    tile: Array
+    """By axis, then by choice; so are `starts`, `counts` and `fill`."""
+    starts: Array
+    """Of a typical tile."""
+    counts: Array
+    fill: Array
+    """The average tile's share of a typical one: the last may be short."""
+    tiled: Array
+    halo: Array
+    thrifty: Array
+    cascaded: Array
+
+
+@lru_cache(maxsize=64)
+def uniform_choices(sizes: tuple[int, ...]) -> Choices:
+    """The first is to leave the segment alone."""
+    rows, columns, channels = sizes
+    heights, widths = _lengths(rows, _ROW_COUNTS), _lengths(columns, _COLUMN_COUNTS if rows > 1 else _ROW_COUNTS)
+    depths = [depth for depth in _lengths(channels, _CHANNEL_COUNTS, BRICK_CHANNELS) if depth < channels]
+    found = [
+        choice
+        for height, width in product(heights, widths)
+        if -(-rows // height) * -(-columns // width) <= _MOST_TILES
+        for choice in _ways((height, width, channels), rows, width * _MOST_STREAMED_STRIPS >= columns)
+    ]
+    found += [Choice(Tiling((height, columns, depth))) for depth in depths for height in heights[:4]]
+    return _as_arrays(sizes, found)
+
+
+@lru_cache(maxsize=16)
+def graded_choices(sizes: tuple[int, ...]) -> Choices:
+    rows, columns, channels = sizes
+    found = [
+        way._replace(graded_axis=ROWS, place=place)
+        for height, place in product(_lengths(rows, (*_GRADED_COUNTS, *_ROW_COUNTS[1:])), PLACES)
+        for way in _ways((height, columns, channels), rows, True)
+    ]
+    found += [
+        way._replace(graded_axis=COLUMNS, place=place)
+        for height, width, place in product(_lengths(rows, _ROW_COUNTS[:-2]), _lengths(columns, _GRADED_COUNTS), PLACES)
+        for way in _ways((height, width, channels), rows, True)
+    ]
+    return _as_arrays(sizes, found)
+
+
+def _lengths(size: int, counts: Sequence[float], granule: int = 1) -> list[int]:
+    return sorted({min(int(-(-size // (count * granule))) * granule, size) for count in counts}, reverse=True)
+
+
+def _ways(tile: tuple[int, ...], rows: int, may_stream: bool) -> Iterator[Choice]:
+    yield Choice(Tiling(tile))
+    if tile[ROWS] * _MOST_CASCADED_BANDS >= rows:
+        yield Choice(Tiling(tile), cascaded=True)
+    if may_stream and tile[ROWS] < rows:
+        yield from (Choice(Tiling(tile, *way)) for way in product((Halo.WINDOW, Halo.EDGE), (False, True)))
+
+
+def _as_arrays(sizes: tuple[int, ...], entries: Sequence[Choice]) -> Choices:
+    whole, tile = np.array(sizes)[:, None], np.array([entry.tiling.tile for entry in entries]).T.copy()
+    graded = np.array([[entry.graded_axis == axis for entry in entries] for axis in range(3)])
+    halo, place = np.array([(entry.tiling.halo, entry.place) for entry in entries]).T
+    counts = -(-whole // tile)
+    starts = np.where(graded, (whole - tile) * place // 2, (counts - 1) // 2 * tile)
+    # Near the top, the rows that a stream computes ahead do not run into the bottom edge.
+    starts[ROWS] = np.where(halo, np.minimum(2, sizes[ROWS] - tile[ROWS]), starts[ROWS])
+    return Choices(
+        sizes,
+        tuple(entries),
+        tile,
+        starts,
+        np.where(graded, 1, counts),
+        np.where(graded, 1, whole / (tile * counts)),
+        counts.prod(axis=0) > 1,
+        halo,
+        np.array([entry.tiling.thrifty for entry in entries]),
+        np.array([entry.cascaded for entry in entries]),
+    )

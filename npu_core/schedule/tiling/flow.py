@@ -1,0 +1,89 @@
+"""A graph as Vela will run it: in its order, and without the slices and PADs that cost it nothing."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from npu_core.graph import Graph, Operator, Tensor
+from npu_core.schedule.tiling.nodes import Node, Read, describe, extents, is_plain, opaque
+
+_View = tuple[Tensor, tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Flow:
+    graph: Graph
+    nodes: tuple[Node, ...]
+    readers: dict[Tensor, list[int]]
+    """Positions in `nodes`, rising. The position after the last stands for the application, which reads the outputs."""
+    writers: dict[Tensor, int]
+
+
+def flow_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Flow:
+    views: dict[Tensor, _View] = {}
+    for operator in graph.operators:
+        if operator not in on_cpu:
+            for tensor, begin in _slices(operator):
+                source, offsets = views.get(operator.inputs[0], (operator.inputs[0], (0, 0, 0)))
+                views[tensor] = source, tuple(a + b for a, b in zip(offsets, begin, strict=True))
+
+    def through_views(read: Read) -> Read:
+        source, offsets = views.get(read.source, (read.source, read.offsets))
+        return replace(read, source=source, offsets=offsets)
+
+    producers, by_output = graph.producers(), {}
+    for operator in graph.operators:
+        node = opaque(operator) if operator in on_cpu else describe(operator, producers.get)
+        by_output.update(dict.fromkeys(operator.outputs, replace(node, reads=tuple(map(through_views, node.reads)))))
+
+    def behind(tensors: Iterable[Tensor]) -> list[Node]:
+        return [by_output[tensor] for tensor in tensors if tensor in by_output]
+
+    outputs = [views[tensor][0] if tensor in views else tensor for tensor in graph.outputs]
+    nodes = tuple(_depth_first(behind(outputs), lambda node: behind(_demanded(node))))
+    readers: dict[Tensor, list[int]] = {}
+    for position, sources in enumerate([*(node.sources for node in nodes), outputs]):
+        for source in sources:
+            readers.setdefault(source, []).append(position)
+    writers = {tensor: position for position, node in enumerate(nodes) for tensor in node.operator.outputs}
+    return Flow(graph, nodes, readers, writers)
+
+
+def _demanded(node: Node) -> list[Tensor]:
+    """Vela computes an operator's last input first, but the parts of a concatenation in their own order."""
+    return node.sources[::-1] if node.kind == "CONCATENATION" else node.sources
+
+
+def _depth_first(roots: Sequence[Node], parents: Callable[[Node], Sequence[Node]]) -> Iterator[Node]:
+    stack, seen = [(node, False) for node in roots], set()
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack += [(node, True), *((parent, False) for parent in parents(node))]
+
+
+def _slices(operator: Operator) -> list[tuple[Tensor, tuple[int, ...]]]:
+    """The outputs that are plain boxes of the first input, with their first corners."""
+    if operator.kind not in ("SLICE", "STRIDED_SLICE"):
+        return []
+    x, y = operator.inputs[0], operator.output
+    if operator.activations != [x] or not is_plain(x) or x.quantisation != y.quantisation:
+        return []
+    begin = operator.inputs[1].values.tolist()
+    if not len(begin) == len(x.shape) == len(y.shape) or x.shape[:-3] != y.shape[:-3]:
+        return []
+    if operator.kind == "STRIDED_SLICE":
+        options = operator.options
+        if (
+            operator.inputs[3].values != 1
+        ).any() or options.ellipsisMask | options.newAxisMask | options.shrinkAxisMask:
+            return []
+        begin = [
+            0 if options.beginMask >> axis & 1 else max(start + size * (start < 0), 0)
+            for axis, (start, size) in enumerate(zip(begin, x.shape, strict=True))
+        ]
+    corner = (0, 0, 0, *begin)[-3:]
+    inside = all(start + size <= limit for start, size, limit in zip(corner, extents(y), extents(x), strict=True))
+    return [(y, corner)] if inside else []

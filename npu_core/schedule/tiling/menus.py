@@ -1,0 +1,104 @@
+"""The ways to run one segment that are worth having: none needs both more memory and more cycles than another."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+
+from npu_core.graph import Array, Tensor
+from npu_core.schedule.tiling.choices import FIRST, LAST, MIDDLE, Choice, Choices
+from npu_core.schedule.tiling.footprint import Footprint
+from npu_core.schedule.tiling.nodes import COLUMNS, ROWS
+
+_MOST_STEPS = 1200
+_GRADED_LIMITS = 48
+_STEPS_TO_JOIN_A_PART = 2
+
+
+class Style(IntEnum):
+    """The model errs alike within each."""
+
+    UNTILED = 0
+    TILED = 1
+    CASCADED = 2
+
+
+@dataclass(frozen=True)
+class Menu:
+    """Entries by rising memory. A graded menu counts the output's parts in `peak_bytes`; the others leave it out."""
+
+    first: int
+    peak_bytes: Array
+    cycles: Array
+    steps: Array
+    styles: Array
+    choices: Sequence[tuple[Choice, ...]]
+    graded: bool = False
+
+
+def uniform_menu(footprint: Footprint, choices: Choices, step_price_cycles: float) -> Menu:
+    peaks, cycles, steps = footprint.peak_bytes.ravel(), footprint.cycles.ravel(), np.tile(footprint.steps, 2)
+    tiled = np.tile(choices.tiled, 2)
+    cost = np.where(tiled & (steps <= _MOST_STEPS), cycles + step_price_cycles * steps, np.inf)
+    best = _undominated(peaks, cost, ~tiled)
+    which = best % footprint.steps.size
+    styles = tiled[best] * (1 + choices.cascaded[which])
+    return Menu(footprint.first, peaks[best], cycles[best], steps[best], styles, [(choices.entries[i],) for i in which])
+
+
+def graded_menu(footprint: Footprint, choices: Choices, output: Tensor, step_price_cycles: float) -> Menu | None:
+    """Tiles that shrink as the finished parts of the output pile up, so that memory stays level."""
+    families: dict[object, list[int]] = {}
+    for index, (tiling, _, axis, _) in enumerate(choices.entries):
+        if axis is not None and tiling.tile[axis] < choices.sizes[axis]:
+            # The bands of one stream must agree on how they keep halos, but strips are independent.
+            families.setdefault((axis, tiling.halo, tiling.thrifty) if axis == ROWS else COLUMNS, []).append(index)
+    found = [entry for f in families.values() for entry in _grade(footprint, choices, f, output, step_price_cycles)]
+    if not found:
+        return None
+    peaks, cycles, steps = (np.array([entry[field] for entry in found], float) for field in range(3))
+    best = _undominated(peaks, np.where(steps <= _MOST_STEPS, cycles + step_price_cycles * steps, np.inf))
+    sequences = [found[index][3] for index in best]
+    styles = np.array([1 + any(choice.cascaded for choice in sequence) for sequence in sequences], int)
+    return Menu(footprint.first, peaks[best], cycles[best], steps[best], styles, sequences, graded=True)
+
+
+def _undominated(peaks: Array, cost: Array, always: Array | None = None) -> Array:
+    order = np.argsort(peaks, kind="stable")
+    better = cost[order] < np.minimum.accumulate(np.append(np.inf, cost[order]))[:-1]
+    return order[better if always is None else better | always[order]]
+
+
+def _grade(
+    footprint: Footprint, choices: Choices, family: list[int], output: Tensor, price: float
+) -> list[tuple[float, float, float, tuple[Choice, ...]]]:
+    """A shortest path along the graded axis, for a range of memory limits at once."""
+    axis = choices.entries[family[0]].graded_axis or ROWS
+    size, which = choices.sizes[axis], np.tile(family, 2)
+    peaks, cycles = footprint.peak_bytes[:, family].ravel(), footprint.cycles[:, family].ravel()
+    steps, lengths = footprint.steps[which] + _STEPS_TO_JOIN_A_PART, choices.tile[axis, which]
+    places = np.array([choices.entries[index].place for index in which])
+    cycles = cycles + output.nbytes * lengths / size / 4
+    cost = cycles + price * steps
+    groups = (np.flatnonzero((lengths == n) & (places == p)) for n in np.unique(lengths) for p in np.unique(places))
+    useful = np.concatenate([group[_undominated(peaks[group], cost[group])] for group in groups])
+    limits = output.nbytes + np.geomspace(peaks.min() + 1, peaks[useful].max() + 1, _GRADED_LIMITS)
+    remaining = np.zeros((size + 1, _GRADED_LIMITS))
+    taken = np.zeros((size, _GRADED_LIMITS), int)
+    for done in range(size - 1, -1, -1):
+        stops = np.minimum(done + lengths[useful], size)
+        suits = places[useful] == (FIRST if done == 0 else np.where(stops == size, LAST, MIDDLE))
+        offered, stops = useful[suits], stops[suits]
+        fits = (peaks[offered] + output.nbytes * stops / size)[:, None] <= limits
+        totals = np.where(fits, cost[offered, None] + remaining[stops], np.inf)
+        remaining[done], taken[done] = totals.min(axis=0), offered[totals.argmin(axis=0)]
+    found = []
+    for column in np.flatnonzero(remaining[0] < np.append(np.inf, remaining[0, :-1])):
+        done, peak, path = 0, 0.0, []
+        while done < size:
+            path.append(taken[done, column])
+            done = min(done + lengths[path[-1]], size)
+            peak = max(peak, peaks[path[-1]] + output.nbytes * done / size)
+        found.append((peak, cycles[path].sum(), steps[path].sum(), tuple(choices.entries[i] for i in which[path])))
+    return found

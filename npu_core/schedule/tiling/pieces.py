@@ -1,0 +1,183 @@
+"""Builds the operators that cut, copy, join and compute pieces of tensors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from npu_core.graph import ABSENT, Operator, Tensor
+from npu_core.graph.options import PADDINGS, make_options
+from npu_core.schedule.tiling.access import Fit, Window
+from npu_core.schedule.tiling.nodes import (
+    CHANNELS,
+    CONVOLUTIONS,
+    ELEMENTWISE,
+    POOLS,
+    RESIZES,
+    Node,
+    Region,
+    whole_region,
+)
+
+WRITES_IN_PLACE = CONVOLUTIONS | POOLS | ELEMENTWISE
+"""The kinds that Vela lets write straight into their place in a concatenation."""
+UPSAMPLERS = RESIZES | {"TRANSPOSE_CONV"}
+"""Vela lowers these as though their input and output were whole tensors, so their pieces get buffers of their own."""
+
+
+@dataclass(frozen=True)
+class Piece:
+    """`tensor` holds `region` of the tensor `of`."""
+
+    of: Tensor
+    tensor: Tensor
+    region: Region
+
+    @classmethod
+    def whole(cls, tensor: Tensor) -> "Piece":
+        return cls(tensor, tensor, whole_region(tensor))
+
+
+def with_span(region: Region, axis: int, start: int, stop: int) -> Region:
+    return (*region[:axis], (start, stop), *region[axis + 1 :])
+
+
+class Workshop:
+    """Collects new operators, in an order in which they can run."""
+
+    def __init__(self) -> None:
+        self.operators: list[Operator] = []
+        self._kinds: dict[Tensor, str] = {}
+        self._constants: dict[object, Tensor] = {}
+
+    def cut(self, piece: Piece, region: Region) -> Piece:
+        """Free: Vela hands the slice to whatever reads it."""
+        if region == piece.region:
+            return piece
+        begin = [start - origin for (start, _), (origin, _) in zip(region, piece.region, strict=True)]
+        if piece.tensor.is_constant:
+            return Piece(piece.of, self._cut_constant(piece.tensor, region), region)
+        shape = _shape(piece.of, region)
+        parameters = [self._integers([0, *begin][-len(shape) :]), self._integers(shape)]
+        return self._add("SLICE", [piece.tensor, *parameters], piece.of, region, make_options("Slice"))
+
+    def copy(self, piece: Piece, after: Sequence[Piece] = ()) -> Piece:
+        """As max(x, least value), which Vela keeps as it is and where it is; it would drop or postpone a plain copy.
+
+        The least value is found from one element of each of `after`, which makes Vela compute those first, in order.
+        """
+        least, options = self._least(piece.tensor), make_options("MaximumMinimum")
+        for earlier in after:
+            corner = self.cut(earlier, tuple((start, start + 1) for start, _ in earlier.region)).tensor
+            self.operators.append(
+                Operator("MINIMUM", [corner, least], [self._tensor(corner, least.shape, "")], options)
+            )
+            least = self.operators[-1].output
+        return self._add("MAXIMUM", [piece.tensor, least], piece.of, piece.region, options)
+
+    def _least(self, x: Tensor) -> Tensor:
+        key = (x.dtype, x.quantisation, len(x.shape))
+        if key not in self._constants:
+            least = np.full((1,) * len(x.shape), np.iinfo(x.dtype).min, x.dtype)
+            self._constants[key] = Tensor.constant(f"least@@{len(self._constants)}", least, None, x.quantisation)
+        return self._constants[key]
+
+    def join_at_the_end(self, parts: Sequence[Piece], axis: int) -> Piece:
+        """The result takes no memory until the last part is ready."""
+        return self.join([self.copy(part, () if index else parts) for index, part in enumerate(parts)], axis)
+
+    def join(self, parts: Sequence[Piece], axis: int, late: int = 0) -> Piece:
+        """Vela computes the parts in their order, except the first `late`, which it copies in after the others."""
+        if len(parts) == 1:
+            return parts[0]
+        placed = [
+            part if index < late or self._kinds.get(part.tensor) in WRITES_IN_PLACE else self.copy(part)
+            for index, part in enumerate(parts)
+        ]
+        of = parts[0].of
+        region = with_span(parts[0].region, axis, parts[0].region[axis][0], parts[-1].region[axis][1])
+        options = make_options("Concatenation", axis=len(of.shape) - 3 + axis)
+        return self._add("CONCATENATION", [part.tensor for part in placed], of, region, options)
+
+    def compute(self, node: Node, fits: Sequence[Fit], reads: Sequence[Piece]) -> Piece:
+        operator, region = node.operator, tuple(fit.computed for fit in fits)
+        inputs, changes = list(operator.inputs), {}
+        for read, piece in zip(node.reads, reads, strict=True):
+            is_view = self._kinds.get(piece.tensor) == "SLICE"
+            needs_buffer = is_view and (node.kind in UPSAMPLERS or node.kind == "RESHAPE")
+            inputs[read.slot] = (self.copy(piece) if needs_buffer else piece).tensor
+        shape = _shape(node.output, region)
+        if node.kind in CONVOLUTIONS:
+            inputs[0], changes = self._padded(inputs[0], _paddings(node, fits)), {"padding": PADDINGS["VALID"]}
+        if node.kind in CONVOLUTIONS or node.kind == "FULLY_CONNECTED":
+            axis = 3 if node.kind == "DEPTHWISE_CONV_2D" else 0
+            for slot, constant in enumerate(inputs[1:], 1):
+                inputs[slot] = self._filters(constant, axis if slot == 1 else 0, region[CHANNELS])
+        elif node.kind == "PAD":
+            inputs[1] = self._integers([(0, 0), *_paddings(node, fits)][-len(shape) :])
+        elif node.kind in RESIZES:
+            inputs[1] = self._integers(shape[1:3])
+        elif node.kind == "TRANSPOSE_CONV":
+            inputs[0] = self._integers(shape)
+        elif node.kind == "RESHAPE":
+            return self._add("RESHAPE", [inputs[0], self._integers(shape)], node.output, region, None)
+        output = self._tensor(node.output, shape, node.kind)
+        self.operators.append(operator.like(inputs, [output], **changes))
+        return Piece(node.output, output, region)
+
+    def _padded(self, x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
+        if not any(map(any, widths)):
+            return x
+        widths = [(0, 0), *widths, (0, 0)]
+        output = self._tensor(x, [size + sum(width) for size, width in zip(x.shape, widths, strict=True)], "PAD")
+        self.operators.append(Operator("PAD", [x, self._integers(widths)], [output], make_options("Pad")))
+        return output
+
+    def _filters(self, constant: Tensor, axis: int, span: tuple[int, int]) -> Tensor:
+        if constant is ABSENT or span == (0, constant.shape[axis]):
+            return constant
+        if (constant, span) not in self._constants:
+            self._constants[constant, span] = constant.derive(
+                f"{span[0]}:{span[1]}",
+                data=constant.values.take(range(*span), axis),
+                quantisation=constant.quantisation and constant.q.take(slice(*span)),
+            )
+        return self._constants[constant, span]
+
+    def _cut_constant(self, constant: Tensor, region: Region) -> Tensor:
+        if (constant, region) not in self._constants:
+            box = tuple(slice(*span) for span in region)[-len(constant.shape) :]
+            self._constants[constant, region] = constant.derive(
+                str(len(self._constants)), data=constant.values[(..., *box)]
+            )
+        return self._constants[constant, region]
+
+    def _integers(self, values: Sequence[Any]) -> Tensor:
+        key = tuple(values)
+        if key not in self._constants:
+            self._constants[key] = Tensor.constant(f"place@@{len(self._constants)}", values, np.int32)
+        return self._constants[key]
+
+    def _add(self, kind: str, inputs: list[Tensor], of: Tensor, region: Region, options: Any) -> Piece:
+        output = self._tensor(of, _shape(of, region), kind)
+        self.operators.append(Operator(kind, inputs, [output], options))
+        return Piece(of, output, region)
+
+    def _tensor(self, like: Tensor, shape: Sequence[int], kind: str) -> Tensor:
+        tensor = like.derive(f"t{len(self._kinds)}", shape=shape, data=None)
+        self._kinds[tensor] = kind
+        return tensor
+
+
+def _shape(of: Tensor, region: Region) -> tuple[int, ...]:
+    return (*of.shape[:-3], *(stop - start for start, stop in region))[-max(len(of.shape), 1) :]
+
+
+def _paddings(node: Node, fits: Sequence[Fit]) -> list[tuple[int, int]]:
+    widths = []
+    for access, fit in zip(node.accesses, fits, strict=True):
+        if isinstance(access, Window):
+            start, stop = access.extent(*fit.computed)
+            widths.append((fit.needed[0] - start, stop - fit.needed[1]))
+    return widths

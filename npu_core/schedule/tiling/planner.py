@@ -1,0 +1,187 @@
+"""Cuts a flow into segments and picks a tiling for each: the fewest cycles under each of many memory limits."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from npu_core.graph import Array, Tensor
+from npu_core.schedule.tiling.choices import graded_choices, uniform_choices
+from npu_core.schedule.tiling.costs import Costs
+from npu_core.schedule.tiling.flow import Flow
+from npu_core.schedule.tiling.footprint import footprints, reuses_input, stored_bytes
+from npu_core.schedule.tiling.menus import Menu, Style, graded_menu, uniform_menu
+from npu_core.schedule.tiling.nodes import COLUMNS, extents
+from npu_core.schedule.tiling.plan import Plan, Segment
+
+_LIMITS = 400
+_WORTH_PACKING = 0.03
+_CORRECTION_REACH = 12
+
+
+@dataclass(frozen=True)
+class Part:
+    """A segment as the model sees it."""
+
+    segment: Segment
+    style: Style
+    peak_bytes: int
+    cycles: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    parts: tuple[Part, ...]
+    plan: Plan
+    peak_bytes: int
+    cycles: int
+    steps: int
+
+
+class Offer(NamedTuple):
+    """A menu in its place in the graph, where other tensors are live too."""
+
+    menu: Menu
+    peak_bytes: Array
+    cycles: Array
+    cost: Array
+
+
+class Planner:
+    def __init__(self, flow: Flow, costs: Costs, step_price_cycles: float) -> None:
+        """Each of Vela's steps takes flash and compile time; `step_price_cycles` weighs that against cycles."""
+        self.flow, self.costs, self.price = flow, costs, step_price_cycles
+        self.menus: list[list[Menu]] = []
+        for last, node in enumerate(flow.nodes):
+            choices = uniform_choices(extents(node.output) if node.accesses else (1, 1, 1))
+            self.menus.append([uniform_menu(f, choices, self.price) for f in footprints(flow, costs, last, choices)])
+        self._graded: list[dict[int, Menu | None]] = [{} for _ in flow.nodes]
+        self._cycle_scales = np.ones((len(flow.nodes), len(Style)))
+        self._measured = np.zeros((len(flow.nodes), len(Style)), bool)
+        self._extra_bytes = np.zeros((len(flow.nodes), len(Style)))
+
+    def frontier(self) -> list[Estimate]:
+        """By rising memory and falling cost."""
+        found = self._solve(frozenset())
+        wasteful = frozenset(t for t in self.flow.writers if self._saving(t) >= _WORTH_PACKING * found[0].peak_bytes)
+        found += self._solve(wasteful) if wasteful else []
+        best: list[Estimate] = []
+        for estimate in sorted(found, key=lambda e: (e.peak_bytes, self.cost(e))):
+            if not best or self.cost(estimate) < self.cost(best[-1]):
+                best.append(estimate)
+        return best
+
+    def cost(self, estimate: Estimate) -> float:
+        return estimate.cycles + self.price * estimate.steps
+
+    def grade(self, segments: Iterable[Segment]) -> bool:
+        """Consider graded tilings of these segments too, which takes too long to do for all. True if any is new."""
+        wanted: dict[int, set[int]] = {}
+        for segment in segments:
+            if segment.first not in self._graded[segment.last]:
+                wanted.setdefault(segment.last, set()).add(segment.first)
+        for last, firsts in wanted.items():
+            output = self.flow.nodes[last].output
+            choices = graded_choices(extents(output))
+            for footprint in footprints(self.flow, self.costs, last, choices):
+                if footprint.first in firsts:
+                    self._graded[last][footprint.first] = graded_menu(footprint, choices, output, self.price)
+                if footprint.first == min(firsts):
+                    break
+        return bool(wanted)
+
+    def correct(self, part: Part, cycles: int, excess_bytes: int) -> None:
+        """Learn from what Vela made of a segment. Segments like it that are still unmeasured learn too."""
+        first, last, style = part.segment.first, part.segment.last, part.style
+        scale = self._cycle_scales[last, style] * (cycles + 1) / (part.cycles + 1)
+        if style != Style.UNTILED and last > first + 1:
+            near = slice((first + last) // 2, last + _CORRECTION_REACH)
+            self._cycle_scales[near, style] = np.where(
+                self._measured[near, style], self._cycle_scales[near, style], scale
+            )
+        if style != Style.UNTILED or first == last:
+            self._cycle_scales[last, style], self._measured[last, style] = np.clip(scale, 0.5, 4), True
+        self._extra_bytes[last, style] += excess_bytes
+
+    def size(self, tensor: Tensor, packed: Collection[Tensor] = ()) -> int:
+        return int(stored_bytes(tensor, extents(tensor), tensor not in self.costs.unpadded and tensor not in packed))
+
+    def offers(self, packed: frozenset[Tensor]) -> list[list[Offer]]:
+        """By last node. The first offer of each is that node alone."""
+        across = np.zeros(len(self.flow.nodes) + 1)
+        for tensor, readers in self.flow.readers.items():
+            if not tensor.is_constant:
+                across[self.flow.writers.get(tensor, -1) + 1 : readers[-1] + 1] += self.size(tensor, packed)
+        return [self._offers(last, across, packed) for last in range(len(self.flow.nodes))]
+
+    def _saving(self, tensor: Tensor) -> int:
+        readers = self.flow.readers.get(tensor, [len(self.flow.nodes)])
+        packable = readers[-1] < len(self.flow.nodes) and self.flow.nodes[readers[-1]].accesses
+        return self.size(tensor) - self.size(tensor, [tensor]) if packable and extents(tensor)[COLUMNS] > 1 else 0
+
+    def _offers(self, last: int, across: Array, packed: frozenset[Tensor]) -> list[Offer]:
+        flow, node = self.flow, self.flow.nodes[last]
+        output_bytes = sum(self.size(tensor, packed) for tensor in node.operator.outputs)
+        found, to_pack = [], set[Tensor]()
+        for uniform in self.menus[last]:
+            first = flow.nodes[uniform.first]
+            to_pack |= {t for t in first.sources if t in packed and flow.readers[t][-1] <= last}
+            to_pack.discard(first.output)
+            for menu in filter(None, (uniform, self._graded[last].get(uniform.first))):
+                peaks = menu.peak_bytes + (across[menu.first] + self._extra_bytes[last, menu.styles])
+                cycles = menu.cycles * self._cycle_scales[last, menu.styles]
+                cost = cycles + self.price * menu.steps
+                if menu.graded:
+                    peaks = np.maximum(peaks, across[last + 1] + node.output.nbytes)
+                elif to_pack:
+                    peaks, cost = peaks + output_bytes, np.where(menu.styles, cost, np.inf)
+                else:
+                    alone = menu.first == last and node.output not in packed
+                    reuses = alone and any(reuses_input(flow, self.costs, last, source) for source in node.sources)
+                    peaks = peaks + output_bytes * (menu.styles.astype(bool) | (not reuses))
+                found.append(Offer(menu, peaks, cycles, cost))
+        return found
+
+    def _solve(self, packed: frozenset[Tensor]) -> list[Estimate]:
+        """A shortest path over the cuts between nodes, for all limits at once."""
+        count, offers = len(self.flow.nodes), self.offers(packed)
+        most = max(entries[0].peak_bytes.max() for entries in offers)
+        least = max(sum(t.nbytes for t in edge) for edge in (self.flow.graph.inputs, self.flow.graph.outputs))
+        limits = least + np.geomspace(1, 500, _LIMITS) * max(most + 1 - least, 1) / 500
+        total, taken = np.zeros((count + 1, _LIMITS)), np.zeros((count, _LIMITS), int)
+        for last, entries in enumerate(offers):
+            ways = np.empty((len(entries), _LIMITS))
+            for row, (menu, peaks, _, cost) in enumerate(entries):
+                order = np.argsort(peaks)
+                cheapest = np.minimum.accumulate(np.append(np.inf, cost[order]))
+                ways[row] = total[menu.first] + cheapest[np.searchsorted(peaks[order], limits, "right")]
+            taken[last], total[last + 1] = ways.argmin(axis=0), ways.min(axis=0)
+        found = []
+        for column in np.flatnonzero(total[count] < np.append(np.inf, total[count, :-1])):
+            parts, last = [], count - 1
+            while last >= 0:
+                offer = offers[last][taken[last, column]]
+                entry = np.where(offer.peak_bytes <= limits[column], offer.cost, np.inf).argmin()
+                parts.append(_part(offer, last, int(entry)))
+                last = offer.menu.first - 1
+            found.append(self._estimate(tuple(parts[::-1]), packed))
+        return found
+
+    def _estimate(self, parts: tuple[Part, ...], packed: frozenset[Tensor]) -> Estimate:
+        stored = {self.flow.nodes[part.segment.last].output for part in parts}
+        return Estimate(
+            parts,
+            Plan(tuple(part.segment for part in parts if part.segment.tilings), packed & stored),
+            max(part.peak_bytes for part in parts),
+            sum(part.cycles for part in parts),
+            sum(part.steps for part in parts),
+        )
+
+
+def _part(offer: Offer, last: int, entry: int) -> Part:
+    menu = offer.menu
+    choices, style = menu.choices[entry], Style(menu.styles[entry])
+    segment = Segment(menu.first, last, tuple(c.tiling for c in choices) if style else (), choices[0].graded_axis or 0)
+    return Part(segment, style, int(offer.peak_bytes[entry]), int(offer.cycles[entry]), int(menu.steps[entry]))

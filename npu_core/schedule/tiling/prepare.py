@@ -1,0 +1,108 @@
+"""Changes to a graph that gain nothing alone, but let a tiling gain more."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from npu_core.graph import Model, Operator, Tensor
+from npu_core.schedule.tiling.choices import BRICK_CHANNELS
+from npu_core.schedule.tiling.emit import apply_plan
+from npu_core.schedule.tiling.flow import Flow
+from npu_core.schedule.tiling.nodes import CHANNELS, ROWS, UNARY, extents
+from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
+
+_MOST_RECOMPUTED_NODES = 8
+_LEAST_SHRINKAGE = 0.8
+_LONGEST_WAIT = 12
+_GROUPS = 3
+_LEAST_EXPANSION = 3
+
+
+def recompute_skips(model: Model, flow: Flow, tensors: Collection[Tensor]) -> tuple[Model, int]:
+    """Compute each of `tensors` again for its late readers, where what it is made from is smaller, and count them.
+
+    x ─ CONV ─ skip ─ … ─ ADD          x ─ CONV ─ … ─ ADD
+                └──────────┘           └── CONV ───────┘
+    """
+    producers = flow.graph.producers()
+    replacements: dict[Operator, list[Operator]] = {}
+    count = 0
+    for tensor in sorted(tensors, key=lambda t: flow.writers.get(t, -1)):
+        origins = _smaller_origins(flow, tensor)
+        for group in _reader_groups(flow, tensor)[1:] if origins else ():
+            count += 1
+            nodes = [flow.nodes[position] for position in group]
+            readers = [node.operator for node in nodes]
+            wanted = [node.operator.inputs[read.slot] for node in nodes for read in node.reads if read.source is tensor]
+            cone = _ancestry(wanted, producers, origins)
+            clones, twins = _clone([op for op in flow.graph.operators if op in cone], f"again{count}")
+            earliest = min(readers, key=flow.graph.operators.index)
+            for reader in readers:
+                *before, current = replacements.get(reader, [reader])
+                changed = current.like([twins.get(x, x) if x in wanted else x for x in current.inputs], current.outputs)
+                replacements[reader] = [*before, *(clones if reader is earliest else ()), changed]
+    graph = replace(flow.graph, operators=[new for op in flow.graph.operators for new in replacements.get(op, [op])])
+    graph.remove_dead_operators()
+    return replace(model, subgraphs=[graph, *model.subgraphs[1:]]), count
+
+
+def group_channels(model: Model, flow: Flow, within: Collection[int]) -> tuple[Model, int]:
+    """Run each wide convolution and the depthwise one after it a few channels at a time, and count the pairs."""
+    segments = []
+    for first in sorted(within):
+        wide, last = flow.nodes[first], first + 1
+        while last < len(flow.nodes) and flow.nodes[last].kind in UNARY:
+            last += 1
+        if wide.kind != "CONV_2D" or last not in within or flow.nodes[last].kind != "DEPTHWISE_CONV_2D":
+            continue
+        nodes = flow.nodes[first : last + 1]
+        *plane, channels = extents(nodes[-1].output)
+        chained = all(n.accesses and flow.readers[n.output] == [at + 1] for at, n in enumerate(nodes[:-1], first))
+        expands = channels == extents(wide.output)[CHANNELS] >= _LEAST_EXPANSION * extents(wide.sources[0])[CHANNELS]
+        depth = -(-channels // (_GROUPS * BRICK_CHANNELS)) * BRICK_CHANNELS
+        if chained and expands and nodes[-1].accesses and depth < channels:
+            segments.append(Segment(first, last, (Tiling((*plane, depth)),)))
+    return apply_plan(model, flow, Plan(tuple(segments))), len(segments)
+
+
+def _reader_groups(flow: Flow, tensor: Tensor) -> list[list[int]]:
+    """Readers that are too far apart, or too well separated, ever to share a tile."""
+    readers = flow.readers[tensor]
+    if readers[-1] == len(flow.nodes):
+        return []
+    groups = [[readers[0]]]
+    for earlier, later in pairwise(readers):
+        between = flow.nodes[earlier:later]
+        if len(between) > _LONGEST_WAIT or any(not n.accesses or extents(n.output)[ROWS] == 1 for n in between):
+            groups.append([])
+        groups[-1].append(later)
+    return groups
+
+
+def _smaller_origins(flow: Flow, tensor: Tensor) -> set[Tensor]:
+    """The smallest set of tensors, a few nodes back, from which this one follows."""
+    origins, best, least = {tensor}, set[Tensor](), _LEAST_SHRINKAGE * tensor.nbytes
+    for _ in range(_MOST_RECOMPUTED_NODES):
+        latest = max(origins, key=lambda t: flow.writers.get(t, -1))
+        if latest not in flow.writers or not flow.nodes[flow.writers[latest]].accesses:
+            break
+        origins = (origins - {latest}) | set(flow.nodes[flow.writers[latest]].sources)
+        if (size := sum(origin.nbytes for origin in origins)) < _LEAST_SHRINKAGE * least or (size < least and not best):
+            best, least = origins, size
+    return best
+
+
+def _ancestry(tensors: Sequence[Tensor], producers: dict[Tensor, Operator], origins: set[Tensor]) -> set[Operator]:
+    """The operators that make `tensors` from `origins`."""
+    operators, pending = set[Operator](), list(tensors)
+    while pending:
+        tensor = pending.pop()
+        if tensor in producers and tensor not in origins and producers[tensor] not in operators:
+            operators.add(producers[tensor])
+            pending += producers[tensor].activations
+    return operators
+
+
+def _clone(operators: Sequence[Operator], suffix: str) -> tuple[list[Operator], dict[Tensor, Tensor]]:
+    twins = {tensor: tensor.derive(suffix) for operator in operators for tensor in operator.outputs}
+    return [op.like([twins.get(x, x) for x in op.inputs], [twins[y] for y in op.outputs]) for op in operators], twins

@@ -1,0 +1,111 @@
+"""One form of the graph with its planner: turns estimates into models for Vela, and learns from the results."""
+
+from collections import Counter
+from dataclasses import replace
+
+from npu_core.estimate import Candidate, Figures, Judge, Rewrite
+from npu_core.graph import Model, Operator
+from npu_core.schedule.tiling.costs import costs_of, cpu_operators
+from npu_core.schedule.tiling.emit import apply_plan
+from npu_core.schedule.tiling.flow import flow_of
+from npu_core.schedule.tiling.nodes import extents
+from npu_core.schedule.tiling.plan import Halo, Segment
+from npu_core.schedule.tiling.planner import Estimate, Planner
+
+_FLASH_BYTES_PER_STEP = 150
+_AXIS_NAMES = ("rows", "columns", "channels")
+
+
+class Variant:
+    def __init__(self, model: Model, profile: Candidate, judge: Judge, step_price_cycles: float) -> None:
+        """`profile` is the build of `model` with ample memory."""
+        self.model, self.profile, self.target = model, profile, judge.target
+        self.flow = flow_of(model.graph, cpu_operators(model.graph, profile.build))
+        costs = costs_of(self.flow, profile.build, judge.target)
+        self.planner = Planner(self.flow, costs, step_price_cycles)
+        self.estimates = self.planner.frontier()
+        self.untiled_steps = sum(cost.steps for cost in costs.nodes)
+        self._other_cycles = 0
+        self._wasted_bytes = 0
+
+    def replan(self) -> None:
+        self.estimates = self.planner.frontier()
+
+    def predict(self, estimate: Estimate) -> Figures:
+        """The figures that Vela is expected to give."""
+        known, system = self.profile.figures, self.target.system
+        tensors = estimate.peak_bytes + self._wasted_bytes
+        flash = _FLASH_BYTES_PER_STEP * max(estimate.steps - self.untiled_steps, 0)
+        growth = Counter({system.arena: tensors - known.tensor_bytes})
+        growth.update({system.constants: flash})
+        cycles = round((estimate.cycles + self._other_cycles) * self.target.cycles_scale) + known.cpu_cycles
+        return replace(
+            known,
+            tensor_bytes=tensors,
+            sram_bytes=known.sram_bytes + growth["Sram"],
+            dram_bytes=known.dram_bytes + growth["Dram"],
+            flash_bytes=known.flash_bytes + flash,
+            cycles=cycles,
+            latency_ms=1000 * cycles / system.clock_hz,
+        )
+
+    def build(self, estimate: Estimate) -> Model:
+        return apply_plan(self.model, self.flow, estimate.plan)
+
+    def learn(self, estimate: Estimate, model: Model, result: Candidate) -> None:
+        """Correct the model, segment by segment, by what Vela made of `model`, the build of `estimate`."""
+        owners = self._owners(estimate, model)
+        cycles, peaks = Counter[int | None](), Counter[int | None]()
+        for step in result.build.steps:
+            owner = None if step.operator_index is None else owners.get(model.graph.operators[step.operator_index])
+            cycles[owner] += step.cycles
+            peaks[owner] = max(peaks[owner], step.sram_bytes)
+        # Below the arena size that it was given, Vela fills spare memory with buffers, so a peak there says nothing.
+        allowed = max(result.build.options.arena_cache_bytes or 0, estimate.peak_bytes)
+        for index, part in enumerate(estimate.parts):
+            excess = peaks[index] - part.peak_bytes if peaks[index] > allowed * 1.01 else 0
+            self.planner.correct(part, cycles[index], excess)
+        self._other_cycles = cycles[None]
+        self._wasted_bytes = max(result.figures.tensor_bytes - max(peaks.values()), 0) // 2
+
+    def describe(self, estimate: Estimate, result: Candidate) -> Candidate:
+        """`result` with the list of what was done to it."""
+        segments = estimate.plan.segments
+        if not segments:
+            return replace(result, rewrites=self.profile.rewrites)
+        text = "; ".join(self._describe(segment) for segment in segments[:3])
+        text += f"; and {len(segments) - 3} more" if len(segments) > 3 else ""
+        return with_rewrite(self.profile, result, "tiling", f"Inner tensors are held a tile at a time: {text}")
+
+    def _describe(self, segment: Segment) -> str:
+        first, last = (self.flow.nodes[position] for position in (segment.first, segment.last))
+        layers = " to ".join(f"'{name}'" for name in dict.fromkeys((first.operator.layer, last.operator.layer)))
+        sizes, tile = extents(last.output), segment.tilings[0].tile
+        if len(segment.tilings) > 1:
+            shape = f"{len(segment.tilings)} graded runs of {_AXIS_NAMES[segment.axis]}"
+        else:
+            cuts = zip(sizes, tile, _AXIS_NAMES, strict=True)
+            shape = " × ".join(f"{-(-size // length)} runs of {name}" for size, length, name in cuts if length < size)
+        kept = any(tiling.halo != Halo.RECOMPUTE for tiling in segment.tilings)
+        return f"{layers} in {shape}{', keeping halos' if kept else ''}"
+
+    def _owners(self, estimate: Estimate, model: Model) -> dict[Operator, int]:
+        """The part that each operator belongs to. A new operator belongs with the first known result that it feeds."""
+        known = {
+            self.flow.nodes[at].output: index
+            for index, part in enumerate(estimate.parts)
+            for at in part.segment.positions
+        }
+        owners: dict[Operator, int] = {}
+        for operator in reversed(model.graph.operators):
+            if operator.outputs and operator.output in known:
+                owners[operator] = known[operator.output]
+                for tensor in operator.activations:
+                    known.setdefault(tensor, owners[operator])
+        return owners
+
+
+def with_rewrite(before: Candidate, after: Candidate, name: str, description: str) -> Candidate:
+    old, new = before.figures, after.figures
+    saved = old.sram_bytes - new.sram_bytes, old.cycles - new.cycles, old.flash_bytes - new.flash_bytes
+    return replace(after, rewrites=(*before.rewrites, Rewrite(name, description, *saved)))
