@@ -80,7 +80,7 @@ def prune_and_cluster(
             logger.info("Measuring how each weight affects the output")
             numbers, samples = itertools.count(), min(2 * count, len(calibration))
             curvatures = measure(twin, teacher, numbers, count)
-            round_in_stages(twin, curvatures, teacher, numbers, settle, changing, samples=0)
+            round_in_stages(twin, curvatures, teacher, numbers, settle, changing, count // 2, staged=False)
         else:
             for layer in changing:
                 settle(layer, Curvature.flat(layer))

@@ -9,8 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 
+from npu_core.arithmetic.jit import compiled
 from npu_core.graph import Array
 from npu_core.weights.curvature import Curvature
 from npu_core.weights.twin.kernels import Floats
@@ -57,7 +57,7 @@ class Elimination:
         return cls(order, ordered, np.ascontiguousarray(upper / roots[:, None]), roots**2)
 
     @property
-    def stiffness(self) -> Floats:
+    def pivots_in_place(self) -> Floats:
         """What an error costs once later weights have made up for it, in the original order."""
         return np.take_along_axis(self.pivots, np.argsort(self.order, axis=1), axis=1)
 
@@ -87,7 +87,7 @@ class Lattice:
         return integers
 
 
-@njit(cache=True, nogil=True, inline="always")  # type: ignore[untyped-decorator]
+@compiled
 def _cheapest(value: float, stiffness: float, table: Floats) -> float:
     place = int(min(max(value + REACH, 0.0), 2.0 * REACH))
     best, least = table[0, place], np.inf
@@ -98,14 +98,14 @@ def _cheapest(value: float, stiffness: float, table: Floats) -> float:
     return best  # type: ignore[no-any-return]
 
 
-@njit(cache=True, nogil=True, inline="always")  # type: ignore[untyped-decorator]
+@compiled
 def _add(total: Floats, factor: float, values: Floats) -> None:
     share = np.float32(factor)
     for k in range(len(total)):
         total[k] += share * values[k]
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled
 def _in_turn(
     wanted: Floats,
     steps: Floats,
@@ -132,7 +132,7 @@ def _in_turn(
     return found
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled
 def _refine(
     found: Floats, pulled: Floats, steps: Floats, free: Array, table: Floats, rows: Floats, columns: Floats
 ) -> None:

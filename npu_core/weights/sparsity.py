@@ -65,3 +65,12 @@ def thinned(layer: Layer, curvature: Curvature, pattern: Pattern) -> tuple[Float
         owed += tie * (dense - sparse)
         tie = min(tie * 1.3, 1.0)
     return layer.joined(sparse / scale), kept
+
+
+def can_halve(layer: Layer) -> bool:
+    """The pattern is of stored zeros, so it needs weights without a zero point."""
+    return not layer.depthwise and layer.tensor.dtype == np.int8 and layer.tensor.shape[-1] >= 8
+
+
+def halved(layer: Layer, curvature: Curvature) -> tuple[Floats, Array]:
+    return thinned(layer, curvature, two_of_four(layer.tensor.shape[-1]))

@@ -24,16 +24,20 @@ def round_in_stages(
     settle: Callable[[Layer, Curvature], None],
     layers: Sequence[Layer],
     samples: int,
-    pace: float = 1.0,
+    *,
+    staged: bool,
 ) -> None:
-    """`settle` rounds one of `layers`; the largest go first, as they do the most harm. Other layers keep their integers."""
+    """`settle` rounds one of `layers`; the largest, which do the most harm, go first. The rest keep their integers.
+
+    Unless `staged`, all are rounded at once, and the samples only refit biases and steps.
+    """
     curvature_of = dict(zip(twin.layers, curvatures, strict=True))
     waiting = sorted(layers, key=lambda layer: -layer.matrix.size)
     sizes = np.array([layer.matrix.size for layer in waiting])
-    stage_numbers = np.searchsorted(SHARES if samples else (), (np.cumsum(sizes) - sizes) / sizes.sum())
+    stage_numbers = np.searchsorted(SHARES if staged else (), (np.cumsum(sizes) - sizes) / max(sizes.sum(), 1))
     stages = [[waiting[i] for i in np.flatnonzero(stage_numbers == number)] for number in np.unique(stage_numbers)]
     held = [layer for layer in twin.layers if layer not in layers]
     for stage in stages:
         list(in_parallel(lambda layer: settle(layer, curvature_of[layer]), stage))
         held += stage
-        tune(twin, curvatures, teacher, numbers, samples // len(stages), held=held, pace=pace)
+        tune(twin, curvatures, teacher, numbers, samples // len(stages), held=held)

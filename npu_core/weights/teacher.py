@@ -13,8 +13,8 @@ import numpy as np
 from scipy.special import log_softmax
 
 from npu_core.data import Dataset
-from npu_core.graph import Array, Tensor, write_model
-from npu_core.graph.reference import ReferenceRunner
+from npu_core.evaluate import Evaluator
+from npu_core.graph import Array, Tensor
 from npu_core.weights.blending import blend
 from npu_core.weights.threads import in_parallel
 from npu_core.weights.twin.kernels import Floats
@@ -41,12 +41,7 @@ class Teacher:
         self._twin, self._inputs = original, original.graph.inputs
         self.shard = int(np.clip(_SHARD_WORK // original.work_per_sample, 2, 8))
         """Samples that pass through a twin together."""
-        self._cut_model = None
-        if not set(original.sources) <= set(self._inputs):
-            model = original.model.copy()
-            twins = dict(zip(original.graph.tensors(), model.graph.tensors(), strict=True))
-            model.graph.outputs, model.signatures = [twins[tensor] for tensor in original.sources], []
-            self._cut_model = write_model(model)
+        self._is_whole = set(original.sources) <= set(self._inputs)
         room = min(most_samples, _POOL_SAMPLES, max(16, _POOL_VALUES // sum(t.size for t in self._inputs)))
         samples = calibration.arrays(self._inputs, room)
         order = np.random.default_rng(0).permutation(len(samples[0]))
@@ -87,10 +82,10 @@ class Teacher:
         return Lesson(sources, self._twin.forward(sources))
 
     def _sources(self, samples: Sequence[Array]) -> list[Floats]:
-        if self._cut_model is None:
+        if self._is_whole:
             stored = [samples[self._inputs.index(tensor)] for tensor in self._twin.sources]
         else:
-            stored = ReferenceRunner(self._cut_model).run(samples)
+            stored = Evaluator(self._twin.model).run(samples, self._twin.sources)
         return [tensor.dequantise(values) for tensor, values in zip(self._twin.sources, stored, strict=True)]
 
     def compare(self, ends: Sequence[Floats], answers: Sequence[Floats]) -> tuple[float, list[Floats]]:

@@ -23,8 +23,8 @@ from npu_core.weights.twin.network import Tape, Twin
 logger = logging.getLogger(__name__)
 
 BATCH = 32
-MOMENTUM = 0.8
-STRIDE = 0.01
+MOMENTUM = 0.5
+STRIDE = 0.4
 """The distortion that one step would cause by itself, as a share of the distortion that is left."""
 OWN, FLOOR = 0.05, 0.03
 
@@ -89,7 +89,6 @@ def tune(
     samples: int,
     *,
     held: Sequence[Layer] = (),
-    pace: float = 1.0,
 ) -> None:
     """Train on `samples` samples. The integers of the `held` layers stay as they are."""
     shards = max(1, BATCH // teacher.shard)
@@ -119,7 +118,7 @@ def tune(
         left += memory * (sum(distortions) / (shards * teacher.shard) - left)
         size += memory * (length - size)
         fade = min(1, (step + 1) / 4) * (1 - step / steps)
-        rate = pace * fade * math.sqrt(2 * STRIDE * max(left, 0) / max(size, length / 2))
+        rate = fade * (1 - MOMENTUM) * 4 * STRIDE * max(left, 0) / max(size, length / 2)
         for each, velocity, direction in zip(movers, velocities, directions, strict=True):
             velocity *= MOMENTUM
             velocity -= rate * direction

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from npu_core.arithmetic.jit import compiled
 
 Floats = NDArray[np.float32]
 Offsets = NDArray[np.int64]
@@ -64,7 +66,7 @@ def _tile(_: Any, vectors: Any, tile: Any, a: Any, rows: Any, taps: Any, b: Any,
     return types.void(vectors, tile, a, rows, taps, b, stride), emit
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled
 def _product(out: Floats, places: Offsets, a: Floats, rows: Offsets, taps: Offsets, b: Floats, columns: int) -> None:
     stride, flat = b.shape[1], b.reshape(-1)
     tile, starts = np.empty(_TILE_ROWS * _TILE_STRIDE, np.float32), np.empty(_TILE_ROWS, np.int64)
@@ -103,7 +105,7 @@ def add_product(out: Floats, places: Offsets, a: Floats, rows: Offsets, taps: Of
     _product(out.reshape(-1), places, a.reshape(-1), rows, taps, np.ascontiguousarray(b), columns)
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled
 def add_channel_products(out: Floats, places: Offsets, a: Floats, rows: Offsets, taps: Offsets, b: Floats) -> None:
     """The depthwise form of `add_product`, on flat `out` and `a`: channel c of `a` meets only column c of `b`."""
     channels = np.uint64(b.shape[1])
@@ -115,7 +117,7 @@ def add_channel_products(out: Floats, places: Offsets, a: Floats, rows: Offsets,
                 out[to + c] += a[start + c] * b[k, c]
 
 
-@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@compiled
 def pass_inside(gradient: Floats, value: Floats, low: float, high: float) -> Floats:
     """The gradient of a clamp, given its flat output."""
     out = np.empty_like(gradient)

@@ -65,6 +65,8 @@ class Layer:
     rounded: Rounded | None
     """The stored form of `matrix`, unless the weights have moved since."""
     changed: bool = False
+    is_factor: bool = False
+    """Whether it is half of a layer that was split."""
     kept: Array | None = None
     """Which weights may differ from zero, once the layer follows a pattern."""
 

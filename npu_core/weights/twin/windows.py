@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
 from npu_core.weights.twin.kernels import Floats, Offsets, add_channel_products, add_product
 
 Pair = tuple[int, int]
+Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,7 @@ class Window:
         return [padded[:, r, c] for r in rows for c in columns]
 
     def _offsets(self, padded: Floats, depthwise: bool) -> tuple[Offsets, Offsets]:
-        rows = _grid(padded.shape, *(range(0, n * s, s) for n, s in zip(self.result, self.stride, strict=True)))
-        spans = (range(0, k * d, d) for k, d in zip(self.kernel, self.dilation, strict=True))
-        taps = _grid((1, *padded.shape[1:]), *spans)
-        return rows, taps if depthwise else _with_channels(taps, padded.shape[-1])
+        return _window_offsets(self, padded.shape, depthwise)
 
     def convolve(self, padded: Floats, kernel: Floats) -> Floats:
         out = np.zeros((len(padded), *self.result, kernel.shape[-1]), np.float32)
@@ -71,25 +70,15 @@ class Window:
         """The transpose of `convolve`. Each phase of the stride is a small convolution of its own."""
         depthwise = kernel.ndim == 2
         kernel = kernel if depthwise else kernel.transpose(0, 2, 1)
-        phases = [self._phases(axis) for axis in (0, 1)]
-        before = [max([0, *(-s for _, _, shifts in axis for s in shifts)]) for axis in phases]
-        after = [
-            max([0, *(len(places) + s - n for places, _, shifts in axis for s in shifts)])
-            for axis, n in zip(phases, self.result, strict=True)
-        ]
-        y = _padded(y.reshape(-1, *self.result, y.shape[-1]), (before[0], after[0]), (before[1], after[1]), 0.0)
+        y = y.reshape(-1, *self.result, y.shape[-1])
         out = np.zeros((len(y), *self.source, kernel.shape[-1]), np.float32)
-        for rows, row_taps, row_shifts in phases[0]:
-            for columns, column_taps, column_shifts in phases[1]:
-                chosen = [r * self.kernel[1] + c for r in row_taps for c in column_taps]
-                shifts = [(r + before[0]) * y.shape[2] + c + before[1] for r in row_shifts for c in column_shifts]
-                taps = np.array(shifts, np.int64) * y.shape[-1]
-                taps = taps if depthwise else _with_channels(taps, y.shape[-1])
-                starts = _grid(y.shape, range(len(rows)), range(len(columns)))
-                _accumulate(out, _grid(out.shape, rows, columns), y, starts, taps, kernel[chosen])
+        padding, passes = _spreading(self, y.shape, out.shape, depthwise)
+        y = _padded(y, *padding, 0.0)
+        for places, starts, taps, chosen in passes:
+            _accumulate(out, places, y, starts, taps, kernel[chosen])
         return out
 
-    def _phases(self, axis: int) -> list[tuple[range, list[int], list[int]]]:
+    def phases(self, axis: int) -> list[tuple[range, list[int], list[int]]]:
         """For each phase: its source positions, the taps that reach them, and where in the result each tap starts."""
         stride, found = self.stride[axis], []
         for phase in range(min(stride, self.source[axis])):
@@ -100,11 +89,48 @@ class Window:
         return found
 
 
+@lru_cache(maxsize=1024)
+def _window_offsets(window: Window, shape: Shape, depthwise: bool) -> tuple[Offsets, Offsets]:
+    rows = _grid(shape, *(range(0, n * s, s) for n, s in zip(window.result, window.stride, strict=True)))
+    taps = _grid((1, *shape[1:]), *(range(0, k * d, d) for k, d in zip(window.kernel, window.dilation, strict=True)))
+    return rows, taps if depthwise else _with_channels(taps, shape[-1])
+
+
+@lru_cache(maxsize=1024)
+def _spreading(
+    window: Window, shape: Shape, out_shape: Shape, depthwise: bool
+) -> tuple[tuple[Pair, Pair], list[tuple[Offsets, Offsets, Offsets, list[int]]]]:
+    """The padding that the result needs and, for each phase, its three offset tables and its taps of the kernel."""
+    down, across = window.phases(0), window.phases(1)
+    rows, columns = (
+        (
+            max([0, *(-shift for _, _, shifts in axis for shift in shifts)]),
+            max([0, *(len(places) + shift - size for places, _, shifts in axis for shift in shifts)]),
+        )
+        for axis, size in zip((down, across), window.result, strict=True)
+    )
+    shape = (shape[0], shape[1] + sum(rows), shape[2] + sum(columns), shape[3])
+    passes = []
+    for (lines, row_taps, row_shifts), (places, column_taps, column_shifts) in product(down, across):
+        shifts = [(r + rows[0]) * shape[2] + c + columns[0] for r in row_shifts for c in column_shifts]
+        taps = np.array(shifts, np.int64) * shape[3]
+        passes.append(
+            (
+                _grid(out_shape, lines, places),
+                _grid(shape, range(len(lines)), range(len(places))),
+                taps if depthwise else _with_channels(taps, shape[3]),
+                [r * window.kernel[1] + c for r in row_taps for c in column_taps],
+            )
+        )
+    return (rows, columns), passes
+
+
 def _padded(x: Floats, rows: Pair, columns: Pair, fill: float) -> Floats:
     if not any(rows + columns):
         return np.ascontiguousarray(x)
     count, height, width, channels = x.shape
-    out = np.full((count, height + sum(rows), width + sum(columns), channels), fill, np.float32)
+    out = np.empty((count, height + sum(rows), width + sum(columns), channels), np.float32)
+    out[:, : rows[0]] = out[:, rows[0] + height :] = out[:, :, : columns[0]] = out[:, :, columns[0] + width :] = fill
     out[:, rows[0] : rows[0] + height, columns[0] : columns[0] + width] = x
     return out
 

@@ -1,0 +1,194 @@
+"""The search for smaller weights: the most gain, or just enough to fit, for the accuracy that can be spared."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from npu_core.accuracy import Accuracy
+from npu_core.data import Dataset
+from npu_core.estimate import Figures, Goal, Judge
+from npu_core.graph import read_model
+from npu_core.schedule.search import search as schedule
+from npu_core.target import Target
+from npu_core.vela import VelaOptions
+from npu_core.weights.compressor import Compressor, Effort, Version
+from npu_core.weights.ladder import Ladder
+from npu_core.weights.planning import Costs
+from npu_core.weights.threads import serial_algebra
+from npu_core.weights.twin.network import Twin
+
+logger = logging.getLogger(__name__)
+
+_AIM_INSIDE = 0.97  # forecasts err, and a near miss costs a whole rung
+_BUDGET_WEIGHT = 4.0  # a budget that is missed matters more than the objective
+_RETRIES, _BOLDER = 3, 3.0
+
+
+@dataclass(frozen=True)
+class Point:
+    model: bytes
+    figures: Figures
+    """After a quick search for a schedule."""
+    accuracy: Accuracy
+    likely_worst_drop_points: float
+    """The measured drop with a margin for other samples."""
+    accepted: bool
+    """Whether that is within what was allowed. The model as it was given always is."""
+    fits: bool
+    methods: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Compressed:
+    chosen: Point
+    """The best accepted point; if none meets the budgets, the nearest."""
+    frontier: tuple[Point, ...]
+    """Every point that was judged, from the model as it was given to the boldest."""
+    fine_tuned: bool
+    """Whether fine-tuning went into the chosen model."""
+    shortfall: str | None
+    """If the budgets are missed, what meeting them would cost in accuracy."""
+
+    @property
+    def model(self) -> bytes:
+        return self.chosen.model
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return self.chosen.methods
+
+
+def compress(
+    model: bytes,
+    judge: Judge,
+    goal: Goal,
+    calibration: Dataset,
+    evaluate: Callable[[bytes], Accuracy],
+    *,
+    mode: Literal["fit", "max"],
+    allowed_drop_points: float,
+    fine_tune: bool,
+) -> Compressed:
+    """Candidates come from `calibration` alone. `evaluate` judges them from mildest to boldest, until one fails."""
+    best, accuracy = schedule(model, judge, goal, effort="quick").chosen, evaluate(model)
+    start = Point(model, best.figures, accuracy, accuracy.drop, True, goal.fits(best.figures), ())
+    twin = Twin(read_model(model))
+    is_wanted = any(_worth(goal, start.figures, judge.target, mode)) and start.figures.npu_calls
+    if not (is_wanted and twin.layers and allowed_drop_points > max(accuracy.drop, 0)):
+        return Compressed(start, (start,), False, None)
+    limits = goal.limits
+    timed = (mode == "max" and goal.minimise == "cycles") or (limits.cycles, limits.latency_ms) != (None, None)
+    options = VelaOptions() if limits.sram_bytes is None else best.build.options
+    with serial_algebra():
+        effort = Effort.of(twin, fine_tune=fine_tune)
+        compressor = Compressor(twin, judge, options, calibration, effort, timed=timed)
+        ladder = Ladder(allowed_drop_points, accuracy, compressor.teacher.classifies)
+        climb = _Climb(compressor, ladder, judge, goal, evaluate, mode, start)
+        climb.run()
+    points = climb.points
+    accepted = [point for point in points if point.accepted]
+    chosen = min(accepted, key=lambda point: goal.rank(point.figures))
+    if mode == "fit":
+        chosen = next((point for point in accepted if point.fits), chosen)
+    shortfall = None if chosen.fits else _shortfall(points, goal, allowed_drop_points)
+    return Compressed(chosen, tuple(points), "fine-tuning" in chosen.methods, shortfall)
+
+
+class _Climb:
+    def __init__(
+        self,
+        compressor: Compressor,
+        ladder: Ladder,
+        judge: Judge,
+        goal: Goal,
+        evaluate: Callable[[bytes], Accuracy],
+        mode: str,
+        start: Point,
+    ) -> None:
+        self.compressor, self.ladder, self.judge, self.goal = compressor, ladder, judge, goal
+        self.evaluate, self.mode, self.points = evaluate, mode, [start]
+        self.forecast = compressor.untouched_costs
+
+    def run(self) -> None:
+        distortion = 0.0
+        for distortion in self.ladder.distortions:
+            point = self.step(distortion, self.mode)
+            if not point.accepted or (point.fits and self.mode == "fit"):
+                break
+        # If the budgets are still missed, go on towards them, if only to say what they would cost.
+        for _ in range(_RETRIES):
+            figures = self.points[-1].figures
+            if any(point.fits for point in self.points) or not any(
+                _worth(self.goal, figures, self.judge.target, "fit")
+            ):
+                break
+            self.step(distortion := distortion * _BOLDER, "fit")
+
+    def step(self, distortion: float, mode: str) -> Point:
+        last, target = self.points[-1], self.judge.target
+        shares = _needed_shares(self.goal, last.figures, target)
+
+        def enough(costs: Costs) -> bool:
+            triples = zip(costs, self.forecast, shares, strict=True)
+            return mode == "fit" and all(new <= old * share * _AIM_INSIDE for new, old, share in triples if share < 1)
+
+        worth = _worth(self.goal, last.figures, target, mode)
+        worth = Costs(*(weight / max(cost, 1) for weight, cost in zip(worth, self.forecast, strict=True)))
+        version = self.compressor.version(distortion, worth, enough)
+        self.forecast = version.forecast
+        if version.model != last.model and version.methods:
+            self.points.append(self.judged(version))
+        return self.points[-1]
+
+    def judged(self, version: Version) -> Point:
+        figures = schedule(version.model, self.judge, self.goal, effort="quick").chosen.figures
+        accuracy = self.evaluate(version.model)
+        worst = self.ladder.likely_worst(accuracy, version.distortion)
+        accepted = self.points[-1].accepted and worst <= self.ladder.allowed_drop_points
+        logger.info(
+            "Candidate %d: %s bytes of flash, %s cycles, accuracy %+.2f points%s",
+            *(len(self.points), f"{figures.flash_bytes:,}", f"{figures.cycles:,}", -accuracy.drop),
+            "" if accepted else " (too bold)",
+        )
+        logger.debug("distortion %.4f, likely worst drop %.2f", version.distortion, worst)
+        return Point(version.model, figures, accuracy, worst, accepted, self.goal.fits(figures), version.methods)
+
+
+def _needed_shares(goal: Goal, figures: Figures, target: Target) -> Costs:
+    """The share of each cost that the budgets leave room for; 1 or more where they are met."""
+    shares = {name: limit / max(getattr(figures, name), 1e-9) for name, limit in goal.limits.given().items()}
+    by_memory = {"Sram": shares.get("sram_bytes", 1), "Dram": shares.get("dram_bytes", 1)}
+    return Costs(
+        min(shares.get("flash_bytes", 1), by_memory.get(target.system.constants, 1)),
+        min(shares.get("cycles", 1), shares.get("latency_ms", 1)),
+        by_memory[target.system.arena],
+    )
+
+
+def _worth(goal: Goal, figures: Figures, target: Target, mode: str) -> Costs:
+    """How much a gain of one per cent in each cost counts."""
+    objective = {
+        "flash": Costs(flash_bytes=1),
+        "cycles": Costs(cycles=1),
+        "sram": Costs(flash_bytes=target.system.constants == "Sram", sram_bytes=1),
+    }[goal.minimise]
+    pairs = zip(objective, _needed_shares(goal, figures, target), strict=True)
+    return Costs(*(wanted * (mode == "max") + _BUDGET_WEIGHT * (share < 1) for wanted, share in pairs))
+
+
+def _shortfall(points: list[Point], goal: Goal, allowed_drop_points: float) -> str:
+    allowed = f"{allowed_drop_points:.2f} are allowed"
+    fitting = next((point for point in points if point.fits), None)
+    if fitting is None:
+        nearest = min(points, key=lambda point: goal.rank(point.figures))
+        return (
+            f"No candidate meets the budgets. The nearest is {goal.excess(nearest.figures):.0%} over them "
+            f"and loses {nearest.accuracy.drop:.2f} points of accuracy; {allowed}."
+        )
+    return (
+        f"Meeting the budgets would cost {fitting.accuracy.drop:.2f} points of accuracy, or "
+        f"{fitting.likely_worst_drop_points:.2f} with the margin for other samples; {allowed}."
+    )
