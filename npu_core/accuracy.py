@@ -14,7 +14,7 @@ Metric = Literal["top1", "agreement", "signal", "custom"]
 UserMetric = Callable[[list[Array], Array | None], object]
 """Takes the real-valued outputs and the labels; gives a percentage, or one for each sample."""
 
-_Z_95 = 1.959964
+Z_95 = 1.959964
 _MOST_DECIBELS = 200.0
 
 
@@ -70,7 +70,7 @@ def measure_accuracy(
     if metric in ("top1", "agreement") and np.isin(ours, (0, 100)).all():
         interval = wilson_interval(value, count)
     elif len(ours) > 1:
-        interval = (value - _Z_95 * _standard_error(ours), value + _Z_95 * _standard_error(ours))
+        interval = (value - Z_95 * _standard_error(ours), value + Z_95 * _standard_error(ours))
     agreement = None if agreed is None else float(agreed.mean())
     return Accuracy(
         metric,
@@ -90,8 +90,8 @@ def is_classifier(shapes: Sequence[tuple[int, ...]]) -> bool:
 
 
 def wilson_interval(percent: float, count: int) -> tuple[float, float]:
-    share, pull = percent / 100, _Z_95**2 / count
-    half = _Z_95 * math.sqrt(share * (1 - share) / count + pull / (4 * count))
+    share, pull = percent / 100, Z_95**2 / count
+    half = Z_95 * math.sqrt(share * (1 - share) / count + pull / (4 * count))
     return 100 * max(share + pull / 2 - half, 0) / (1 + pull), min(100 * (share + pull / 2 + half) / (1 + pull), 100)
 
 

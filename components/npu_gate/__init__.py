@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from npu_gate.stages.compile import compile_model
     from npu_gate.stages.compress import compress
     from npu_gate.stages.gate import gate
-    from npu_gate.stages.publish import publish
+    from npu_gate.stages.publish import Published, publish
     from npu_gate.stages.quantise import quantise
+    from npu_gate.stages.releases import fetch, rollback, versions
     from npu_gate.stages.run import Outcome, run
     from npu_gate.stages.verdict import GateFailed
     from npu_gate.stages.work import Work
@@ -27,16 +28,20 @@ __all__ = [
     "InputError",
     "NpuGateError",
     "Outcome",
+    "Published",
     "Report",
     "Settings",
     "ToolError",
     "Work",
     "compile_model",
     "compress",
+    "fetch",
     "gate",
     "publish",
     "quantise",
+    "rollback",
     "run",
+    "versions",
 ]
 
 _HOMES = {
@@ -46,7 +51,8 @@ _HOMES = {
     "npu_gate.stages.compile": ("compile_model",),
     "npu_gate.stages.compress": ("compress",),
     "npu_gate.stages.gate": ("gate",),
-    "npu_gate.stages.publish": ("publish",),
+    "npu_gate.stages.publish": ("Published", "publish"),
+    "npu_gate.stages.releases": ("fetch", "rollback", "versions"),
     "npu_gate.stages.quantise": ("quantise",),
     "npu_gate.stages.run": ("Outcome", "run"),
     "npu_gate.stages.verdict": ("GateFailed",),

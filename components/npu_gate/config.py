@@ -22,7 +22,7 @@ class _Loader(yaml.BaseLoader):
         for key, _ in node.value:
             if str(key.value) in seen:
                 raise InputError(
-                    f"The key {key.value!r} is given twice, the second time on line {key.start_mark.line + 1}. Keep one."
+                    f"The key {key.value!r} is given twice, again on line {key.start_mark.line + 1}. Keep one."
                 )
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)

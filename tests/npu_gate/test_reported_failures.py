@@ -35,7 +35,10 @@ def test_a_budget_equal_to_the_tensors_peak_leaves_no_room_for_the_runtime(run):
 
 
 def test_a_seventeenth_channel_doubles_a_tensor(run):
-    sixteen, seventeen = (run(classifier(channels, size=32), search="vela") for channels in (16, 17))
+    sixteen, seventeen = (
+        run(classifier(channels, size=32), search="vela", strategy="Performance", arena_cache_size="1MiB")
+        for channels in (16, 17)
+    )
     assert [report.memory.peak_tensors[0].size_bytes for report in (sixteen, seventeen)] == [16384, 32768]
     assert any("17 channels" in advice.text for advice in seventeen.advice)
 

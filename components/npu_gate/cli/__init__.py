@@ -1,11 +1,11 @@
 """The `npu-gate` command. Only the module of the command that is run gets imported."""
 
 import argparse
-import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 
 from npu_core.errors import InputError, NpuGateError
@@ -25,6 +25,7 @@ COMMANDS = {
     "inspect": ("inspect", "Show a model's operators and layers on a target, with advice."),
     "simulate": ("simulate", "Run a compiled model on the simulator."),
     "targets": ("targets", "List the NPUs and boards."),
+    "step": ("step", "Run one stage for an orchestrator, in a container."),
     "demo": ("demo", "Train a small model and take it through every stage."),
 }
 _EPILOG = "Exit status: 0 passed, 1 a tool failed, 2 bad input or usage, 3 the gate said no."
@@ -46,7 +47,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[:1] == [name]:
             module, chosen = import_module(f"npu_gate.cli.{home}"), command
             getattr(module, f"{name}_arguments")(command)
-    arguments, unknown = parser.parse_known_args(words)
+    try:
+        arguments, unknown = parser.parse_known_args(words)
+    except SystemExit as stop:
+        if stop.code and words[:1] in (["run"], ["gate"]):
+            _withdraw_verdict(words)
+        raise
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so that temporary files go
     from npu_gate.cli.progress import showing_progress
 
@@ -67,8 +73,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if os.environ.get("NPU_GATE_DEBUG"):
             raise
-        logging.getLogger(__name__).debug("Unexpected failure", exc_info=True)
         return _fail(f"npu-gate failed unexpectedly ({error!r}). Set NPU_GATE_DEBUG=1 to see where.", 1)
+
+
+def _withdraw_verdict(words: list[str]) -> None:
+    """A command that cannot be parsed must not leave an earlier run's pass in its --out."""
+    from npu_gate.stages.folder import OutputFolder
+
+    lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    lenient.add_argument("--out", nargs="?")
+    if out := lenient.parse_known_args(words)[0].out:
+        with suppress(NpuGateError):
+            OutputFolder(out).clear(out)
 
 
 def _refuse_unknown(unknown: list[str], command: argparse.ArgumentParser) -> None:

@@ -10,6 +10,7 @@ import npu_gate
 from npu_core.errors import InputError
 from npu_gate.cli.options import ALL_GROUPS, add_settings, clear_output, settings_from
 from npu_gate.cli.progress import erase_progress
+from npu_gate.cli.registry import show_published
 
 if TYPE_CHECKING:
     from npu_gate import Report, Settings, Work
@@ -87,9 +88,12 @@ def gate_command(arguments: argparse.Namespace) -> int:
     if arguments.publish and arguments.out is None:
         raise InputError("--publish needs --out, for the folder that is published.")
     report = npu_gate.gate(arguments.model, settings, arguments.out, check=False)
-    if report.passed and arguments.publish and settings.publish:
-        npu_gate.publish(arguments.out, settings.publish)
-    return show_report(report, as_json=arguments.json)
+    wanted = report.passed and arguments.publish and settings.publish
+    published = npu_gate.publish(arguments.out, wanted) if wanted else ()
+    status = show_report(report, as_json=arguments.json)
+    if not arguments.json:
+        show_published(published)
+    return status
 
 
 def show_report(report: "Report", *, as_json: bool) -> int:

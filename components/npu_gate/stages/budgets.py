@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from npu_core.accuracy import Z_95
 from npu_core.estimate import Figures
 from npu_gate.report import model as report
 from npu_gate.report.wording import TITLES
@@ -34,12 +35,9 @@ def list_budgets(
             report.Budget(budget="accuracy", limit=least, actual=figures.accuracy, is_minimum=True, within_error=close)
         )
     if (most := settings.max_accuracy_drop) is not None:
-        close = bool(accuracy and abs(most - accuracy.drop) < 1.96 * accuracy.drop_error)
-        budgets.append(
-            report.Budget(
-                budget="accuracy_drop", limit=most, actual=accuracy.drop if accuracy else None, within_error=close
-            )
-        )
+        drop, error = (accuracy.drop, accuracy.drop_error) if accuracy else (None, None)
+        close = drop is not None and abs(most - drop) < Z_95 * (error or 0)
+        budgets.append(report.Budget(budget="accuracy_drop", limit=most, actual=drop, within_error=close))
     return budgets
 
 
@@ -56,7 +54,8 @@ def violation_of(
         message = f"{title}: unknown, so it cannot be held to {limit}. {unknown_because}".strip()
     else:
         excess = format_figure("accuracy_drop" if name == "accuracy" else name, -budget.headroom)
-        message = f"{title}: {format_figure(name, budget.actual)} is {excess} {'under' if budget.is_minimum else 'over'} {limit}."
+        side = "under" if budget.is_minimum else "over"
+        message = f"{title}: {format_figure(name, budget.actual)} is {excess} {side} {limit}."
     excess_amount = None if budget.headroom is None else -budget.headroom
     return report.Violation(
         budget=name, limit=budget.limit, actual=budget.actual, excess=excess_amount, message=message, blame=tuple(blame)

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 from npu_core.errors import InputError
 from npu_gate.report import model as report
 from npu_gate.settings import Settings
+from npu_gate.stages.compile import compile_model
 from npu_gate.stages.context import Context, opened
 from npu_gate.stages.describe import describe_figures
+from npu_gate.stages.evidence import gather_evidence
 from npu_gate.stages.quantise import quantise
 from npu_gate.stages.reuse import compile_inputs, reused_work
 from npu_gate.stages.work import Work
@@ -88,12 +90,51 @@ def _prune_and_cluster(work: Work, context: Context) -> Work:
 
 
 def _search(work: Work, context: Context) -> Work:
-    return work
+    from npu_core.weights.search import compress as search
+    from npu_gate.stages.measure import Meter
+
+    settings, calibration, evaluation = context.settings, work.suited(context.calibration), context.evaluation
+    if settings.compress == "fit":
+        exact = gather_evidence(compile_model(work, context), context).figures
+        if context.goal.fits(exact):
+            return work
+    if calibration is None or evaluation is None:
+        return work.noting("Smaller weights might meet the budgets. Give real samples with --calibration to try them.")
+    meter = Meter(context, evaluation, work)
+    if calibration.digest == meter.data.digest:  # samples that shaped the weights cannot also judge them
+        calibration, held_out = calibration.split(len(calibration) // 2)
+        meter = Meter(context, held_out, work)
+    drops = [] if settings.max_accuracy_drop is None else [settings.max_accuracy_drop]
+    if settings.min_accuracy is not None:
+        drops.append(meter.measure(work.uncompiled).original - settings.min_accuracy)
+    found = search(
+        work.uncompiled,
+        context.judge,
+        context.goal,
+        calibration,
+        meter.measure,
+        mode="max" if settings.compress == "max" else "fit",
+        allowed_drop_points=min(drops),
+        fine_tune=settings.fine_tune,
+    )
+    frontier = tuple(
+        report.Point(
+            label=", ".join(point.methods) or "Uncompressed",
+            figures=describe_figures(point.figures, point.accuracy.value),
+            stock=not point.methods,
+            chosen=point is found.chosen,
+        )
+        for point in found.frontier
+    )
+    record = report.Compression(
+        methods=found.methods, fine_tuned=found.fine_tuned, frontier=frontier, shortfall=found.shortfall
+    )
+    return _compressed(work, found.model, record, context)
 
 
 def _compressed(work: Work, model: bytes, record: report.Compression, context: Context) -> Work:
     """Records the figures and the accuracy on both sides of the change."""
-    meter, description = _meter(work, context), ", ".join(record.methods).capitalize()
+    meter, description = _meter(work, context), (", ".join(record.methods) or "weights left as they were").capitalize()
     accuracies = [meter and meter.measure(data).value for data in (work.uncompiled, model)]
     if meter:
         description += f"; accuracy {accuracies[0]:.2f}% before, {accuracies[1]:.2f}% after"

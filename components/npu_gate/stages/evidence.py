@@ -39,11 +39,21 @@ def gather_evidence(work: Work, context: Context) -> Evidence:
     if work.model is not None and work.history.options is not None and compiled.npu in (None, target.npu):
         build = context.judge.compiler.compile(work.model, work.history.options)
         build = build if build.compiled == data else None
-    npu_cycles, method = (build.cycles or None, "Vela's estimate") if build else (None, "None")
+    if build:
+        npu_cycles, method = build.cycles or None, "Vela's estimate"
+    else:
+        npu_cycles, method = None if mismatches else _count_cycles(compiled, context), "Counted from the command stream"
     figures = estimate_figures(compiled, target, npu_cycles or 0, context.settings.runtime_reserve)
     return Evidence(
         data, compiled, figures, npu_cycles, method, build, build and read_model(build.model).graph, mismatches
     )
+
+
+def _count_cycles(compiled: CompiledModel, context: Context) -> int | None:
+    from npu_core.estimate.stream import estimate_streams
+
+    counted = estimate_streams(compiled, context.target)
+    return None if counted.has_branches else counted.estimated_cycles or None
 
 
 def _mismatches(compiled: CompiledModel, context: Context) -> list[report.Violation]:
@@ -55,7 +65,7 @@ def _mismatches(compiled: CompiledModel, context: Context) -> list[report.Violat
             )
         ]
     if npu != target.npu:
-        message = f"The model was compiled for {npu.name}, and the driver of {target.npu.name} would refuse it. Compile it again."
+        message = f"The model was compiled for {npu.name}, so the driver of {target.npu.name} would refuse it."
         return [report.Violation(budget="npu", message=message)]
     if target.system.arena == "Sram" and any(
         call.fast_scratch.nbytes not in (0, call.scratch.nbytes) for call in compiled.calls

@@ -33,11 +33,15 @@ class OutputFolder:
         """Remove an earlier run's results, verdict first, so that none can be taken for this run's. `inputs` stay."""
         with _writing(self.path):
             keep = [Path(source).resolve() for source in inputs if source]
-            names = sorted(self.owned(), key=lambda name: (not _is_verdict(name), name))
+            names = sorted(self.owned(), key=lambda name: (not is_verdict(name), name))
             for name in names:
                 file = self.path / name
                 is_input = file.resolve() in keep or file.parent.resolve() in keep
-                if _is_verdict(name) or not is_input:
+                if file.name == LEDGER and file.parent != self.path and self._is_inside(file):
+                    OutputFolder(file.parent).clear(*inputs)
+                    if any(path.is_relative_to(file.parent.resolve()) for path in keep):
+                        continue
+                if is_verdict(name) or not is_input:
                     self._remove(name)
 
     def refuse_to_replace(self, *names: str, source: str | Path | None = None) -> None:
@@ -57,21 +61,24 @@ class OutputFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             earlier = self.owned()
             self._record(earlier | files.keys() | {_partial(name) for name in files})
-            for name in sorted(earlier, key=lambda name: not _is_verdict(name)):
-                if _is_verdict(name) or name not in files:
+            for name in sorted(earlier, key=lambda name: not is_verdict(name)):
+                if is_verdict(name) or name not in files:
                     self._remove(name)
-            for name in sorted(files, key=lambda name: (_is_verdict(name), name == REPORT)):
+            for name in sorted(files, key=lambda name: (is_verdict(name), name == REPORT)):
                 write_whole(self.path / name, files[name])
             self._record(set(files))
 
     def _record(self, names: set[str]) -> None:
         write_whole(self.path / LEDGER, json.dumps(sorted(names), indent=1).encode())
 
+    def _is_inside(self, file: Path) -> bool:
+        return file.parent.resolve().is_relative_to(self.path.resolve())
+
     def _remove(self, name: str) -> None:
         file = self.path / name
-        if not file.parent.resolve().is_relative_to(self.path.resolve()):
+        if not self._is_inside(file):
             return
-        if file.name == LEDGER:  # a folder of ours within this one
+        if file.name == LEDGER and file.parent != self.path:  # a folder of ours within this one
             OutputFolder(file.parent).clear()
         file.unlink(missing_ok=True)
         if file.parent != self.path:
@@ -84,7 +91,7 @@ class OutputFolder:
             self._record(self.owned() | {f"{name}/{LEDGER}" for name in subfolders})
 
 
-def _is_verdict(name: str) -> bool:
+def is_verdict(name: str) -> bool:
     return PurePosixPath(name).name.startswith(("report.", "summary.", "junit."))
 
 

@@ -44,9 +44,10 @@ class Meter:
     def record(self, model: bytes, *, compiled: bool = False) -> report.Accuracy:
         accuracy = self.measure(model, compiled=compiled)
         measured_on = "simulator" if compiled else "reference kernels"
-        return report.Accuracy.model_validate(
-            asdict(accuracy) | {"drop": accuracy.drop, "measured_on": measured_on, "data_sha256": self.data.digest}
-        )
+        facts = asdict(accuracy) | {"drop": accuracy.drop, "measured_on": measured_on, "data_sha256": self.data.digest}
+        if self.original is None:
+            facts |= dict.fromkeys(("original", "drop", "drop_error", "agreement", "snr_db"))
+        return report.Accuracy.model_validate(facts)
 
     def _measure(self, model: bytes, compiled: bool) -> Accuracy:
         name = self.context.settings.metric

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from npu_core.errors import InputError
 from npu_gate.stages.folder import LEDGER
-from npu_gate.stages.folder import _is_verdict as is_verdict
+from npu_gate.stages.folder import is_verdict
 from npu_gate.stores.files import Files, local_path, open_files
 from npu_gate.stores.records import is_inside
 from npu_gate.stores.urls import redacted

@@ -30,10 +30,10 @@ def broken(report):
     ],
 )
 def test_a_budget_is_met_exactly_and_missed_by_one(saved, setting, figure):
-    model = saved(with_cpu_operator())
-    need = getattr(judged(model, target="ethos-u65-256").figures, figure)
-    assert judged(model, target="ethos-u65-256", **{setting: need}).passed
-    (violation,) = judged(model, target="ethos-u65-256", **{setting: need - 1}).violations
+    model, target = saved(with_cpu_operator()), "ethos-u65-256" if setting == "max_dram" else "ethos-u55-128"
+    need = getattr(judged(model, target=target).figures, figure)
+    assert judged(model, target=target, **{setting: need}).passed
+    (violation,) = judged(model, target=target, **{setting: need - 1}).violations
     assert (violation.budget, violation.limit, violation.actual, violation.excess) == (figure, need - 1, need, 1)
     assert violation.blame
 
