@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
+from npu_core import units
 from npu_core.errors import InputError
 from npu_core.suggest import suggest
-from npu_gate import units
 
 GROWTH_FIGURES = {"sram": "sram_bytes", "flash": "flash_bytes", "dram": "dram_bytes", "cycles": "cycles"}
 GROWTH_FIGURES |= {"latency": "latency_ms", "cpu_operators": "cpu_operators"}

@@ -1,11 +1,13 @@
 """From what the user typed to a target."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 
 from npu_core.errors import InputError
-from npu_core.suggest import suggest
-from npu_core.target.npu import NPUS
-from npu_core.target.system import ARM_CONFIG, load_system, section_names
+from npu_core.target.npu import NPUS, Npu
+from npu_core.target.profiles import Profile, builtin_profile, builtin_profiles, canonical_name, read_profile, read_text
+from npu_core.target.system import ARM_CONFIG, System, load_system, section_names
 from npu_core.target.target import Capacities, Target
 
 # What the `vela` command takes when it is told only the NPU.
@@ -19,22 +21,70 @@ _REFERENCE_CAPACITIES = Capacities(sram_bytes=4 * 2**20, flash_bytes=128 * 2**20
 
 
 def resolve_target(
-    name: str, *, system_config: str | None = None, memory_mode: str | None = None, vela_config: str | None = None
+    name: str,
+    *,
+    system_config: str | None = None,
+    memory_mode: str | None = None,
+    vela_config: str | None = None,
+    vela_executable: str | None = None,
 ) -> Target:
-    npu = NPUS.get(name.strip().lower().replace("_", "-"))
-    if npu is None:
-        raise InputError(f"There is no target {name!r}. {suggest(name, NPUS)}")
+    """`name` is an NPU, a board or the path of a profile. The other arguments override what it says."""
+    label, origin, profile = _find(name)
+    if vela_config:
+        profile = replace(profile, config=vela_config, system_config=None, system={})
+    if system_config:
+        profile = replace(profile, system_config=system_config, system={})
+    npu = NPUS[profile.npu]
+    system = _system(npu, profile, memory_mode, label, origin, own_file_decides=bool(vela_config))
+    executable = vela_executable or profile.vela_executable
+    given = {"sram_bytes": profile.sram, "flash_bytes": profile.flash, "dram_bytes": profile.dram}
+    return Target(
+        label,
+        npu,
+        replace(system, is_arms=False) if executable else system,  # another version has another Arm/vela.ini
+        replace(_REFERENCE_CAPACITIES, **{key: size for key, size in given.items() if size is not None}),
+        is_board=profile.sram is not None,
+        description=profile.description,
+        source=" ".join(profile.source.split()),
+        cpu_clock_hz=profile.cpu_clock,
+        vela_executable=executable,
+    )
+
+
+def _find(name: str) -> tuple[str, str, Profile]:
+    """The target's name, what messages call it, and its profile."""
+    path = Path(name).expanduser()
+    if path.suffix.lower() == ".ini":
+        raise InputError(f"{name} names no NPU. Give one with --target, and this file with --vela-config.")
+    is_file = "/" in name or path.suffix.lower() in (".toml", ".yaml", ".yml", ".json") or path.is_file()
+    if is_file and canonical_name(name) not in builtin_profiles():
+        return path.stem, name, read_profile(path)
+    return canonical_name(name), f"the target {canonical_name(name)}", builtin_profile(name)
+
+
+def _system(
+    npu: Npu, profile: Profile, memory_mode: str | None, label: str, origin: str, *, own_file_decides: bool
+) -> System:
     default_system, default_mode = _REFERENCE_SYSTEMS[npu.family]
-    ini, origin = None, vela_config or ARM_CONFIG
-    if origin != ARM_CONFIG:
-        try:
-            ini = Path(origin).read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"Cannot read the Vela configuration {origin}: {error}") from error
-        system_config = system_config or _only_section(ini, "System_Config", default_system, origin)
+    section, ini = profile.system_config, ""
+    if own_file_decides:
+        default_mode = profile.memory_mode or default_mode
+    else:
+        memory_mode = memory_mode or profile.memory_mode
+    if profile.config not in (None, ARM_CONFIG):
+        origin = str(profile.config)
+        ini = read_text(Path(origin), "a Vela configuration")
+        section = section or _only_section(ini, "System_Config", default_system, origin)
         memory_mode = memory_mode or _only_section(ini, "Memory_Mode", default_mode, origin)
-    system = load_system(npu, system_config or default_system, memory_mode or default_mode, ini, origin)
-    return Target(npu.name, npu, system, _REFERENCE_CAPACITIES, description="Vela's reference system")
+    elif not profile.system:
+        origin = ARM_CONFIG
+    if profile.system:
+        # A table that says which memories there are stands alone. Any other changes the reference system.
+        parent = section or (None if "axi1_port" in profile.system else default_system)
+        section = f"Ethos_{npu.family.upper()}_{re.sub(r'[^A-Za-z0-9]', '_', label)}_profile"
+        keys = ({"inherit": f"System_Config.{parent}"} if parent else {}) | profile.system
+        ini += "\n".join(["", f"[System_Config.{section}]", *(f"{key}={value}" for key, value in keys.items())])
+    return load_system(npu, section or default_system, memory_mode or default_mode, ini or None, origin)
 
 
 def _only_section(ini: str, kind: str, default: str, origin: str) -> str:

@@ -43,6 +43,8 @@ class System:
     cache_bytes: int | None = None
     is_arms: bool = False
     """Whether Vela's own Arm/vela.ini describes this system under these names."""
+    renamed_from: str | None = None
+    """The section's name in the user's file, where that would give the ports the wrong width."""
 
     @property
     def constants(self) -> str:
@@ -95,7 +97,8 @@ def load_system(
     values = _Values(hardware | mode, origin)
     first, second = (values.choice(f"{port}_port", MEMORIES) for port in _PORTS)
     constants, arena, cache = (_PORTS.index(values.choice(area, _PORTS)) for area in _AREAS)
-    # Vela takes the ports' width from the section's name. Under another name a U55 gets twice its real bandwidth.
+    # Vela takes the AXI ports' width from the section's name, not from the NPU: 8 bytes if the name starts with
+    # Ethos_U55, otherwise 16. Under a vendor's own name a U55 would get twice its real bandwidth.
     misnamed = system_config.startswith(_U55_PREFIX) != (npu.family == "u55")
     system = System(
         f"Ethos_{npu.family.upper()}_{system_config}" if misnamed else system_config,
@@ -106,6 +109,7 @@ def load_system(
         (constants, arena, cache),
         int(values.number("arena_cache_size", least=0)) if "arena_cache_size" in mode else None,
         is_arms=not own and not misnamed,
+        renamed_from=system_config if misnamed else None,
     )
     values.refuse_unknown_keys()
     _check_placement(system, npu, origin)
