@@ -16,6 +16,7 @@ from npu_gate.settings import Settings
 
 if TYPE_CHECKING:
     from npu_core.data import Dataset
+    from npu_core.estimate.calibration import Calibration
 
 
 class Context:
@@ -39,23 +40,38 @@ class Context:
 
     @cached_property
     def target(self) -> Target:
+        calibration = self.timing_calibration
+        return replace(self.uncalibrated_target, cycles_scale=calibration.cycles_scale if calibration else 1.0)
+
+    @cached_property
+    def uncalibrated_target(self) -> Target:
         settings = self.settings
         if len(settings.target) > 1:
             raise InputError("A single stage takes one --target. `npu-gate run` takes several.")
         if settings.target:
-            ini = settings.vela_config and str(self.local(settings.vela_config))
+            name = settings.target[0]
             target = resolve_target(
-                settings.target[0],
+                str(self.local(name)) if "://" in name else name,
                 system_config=settings.system_config,
                 memory_mode=settings.memory_mode,
-                vela_config=ini,
+                vela_config=settings.vela_config and str(self.local(settings.vela_config)),
+                vela_executable=settings.vela_executable,
             )
-        elif self._compiled_for and not (settings.system_config or settings.memory_mode or settings.vela_config):
+            if "://" in name and target.vela_executable != settings.vela_executable:
+                raise InputError("A downloaded profile may not name a program to run. Give it with --vela-executable.")
+            return target
+        if self._compiled_for and not (settings.system_config or settings.memory_mode or settings.vela_config):
             # A folder is data: it does not get to name a program to run, nor to calibrate the verdict on itself.
-            target = replace(self._compiled_for, vela_executable=None, cycles_scale=1.0)
-        else:
-            raise InputError("Name a target, such as --target ethos-u55-256. `npu-gate targets` lists them.")
-        return replace(target, vela_executable=settings.vela_executable or target.vela_executable)
+            return replace(self._compiled_for, vela_executable=settings.vela_executable, cycles_scale=1.0)
+        raise InputError("Name a target, such as --target ethos-u55-256. `npu-gate targets` lists them.")
+
+    @cached_property
+    def timing_calibration(self) -> "Calibration | None":
+        if self.settings.measurements is None:
+            return None
+        from npu_gate.stages.calibrate import calibrate_target
+
+        return calibrate_target(self.settings.measurements, self)
 
     @cached_property
     def judge(self) -> Judge:
