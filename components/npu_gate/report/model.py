@@ -188,7 +188,9 @@ class Compression(Record):
 
 
 class Verification(Record):
-    status: Literal["identical", "differs", "faulty", "not simulated"]
+    status: Literal["identical", "differs", "checked", "faulty", "not simulated"] = Field(
+        description="checked: it ran without a fault, but there was nothing to compare its outputs with."
+    )
     summary: str
     samples: int = 0
     largest_difference: float | None = None

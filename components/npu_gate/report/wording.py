@@ -127,7 +127,8 @@ def estimate_sentence(estimate: Estimate) -> str:
     if estimate.npu_cycles is None:
         return "There is no estimate of cycles for this file."
     return estimate.calibration or (
-        f"Cycles are estimates, which published timings differ from by up to {estimate.known_error_percent:.0f}%."
+        f"Cycles are estimates. Published timings are up to {estimate.known_error_percent:.0f}% from the NPU's part"
+        + ("; the CPU's part is meant to err high." if estimate.cpu_cycles else ".")
     )
 
 

@@ -1,7 +1,7 @@
 """Turns what npu_core found into the records of a report."""
 
 from collections import defaultdict
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from npu_core.estimate import Candidate, Figures
 from npu_core.estimate.cpu import cpu_cycles, operator_macs
@@ -140,16 +140,18 @@ def _layer_of(step: Step, graph: Graph) -> str:
 
 
 def describe_layers(
-    compiled: CompiledModel, build: Build | None, graph: Graph | None, cpu_scale: float
+    compiled: CompiledModel, build: Build | None, graph: Graph | None, target: Target
 ) -> tuple[report.Layer, ...]:
-    """Placement comes from the compiled file. `cpu_scale` turns CPU cycles into the NPU's."""
+    """Placement comes from the compiled file. Cycles are in the NPU's clock, and calibrated as the total is."""
+    cpu_scale = target.system.clock_hz / (target.cpu_clock_hz or target.system.clock_hz)
     on_cpu: defaultdict[tuple[str, str], list[Operator]] = defaultdict(list)
     for operator in compiled.cpu_operators:
         on_cpu[operator.layer, operator.label].append(operator)
     steps: defaultdict[int | None, list[Step]] = defaultdict(list)
     for step in build.steps if build else ():
         if step.kind != _CPU_STEP:
-            steps[step.operator_index].append(step)
+            cycles, compute = (round(count * target.cycles_scale) for count in (step.cycles, step.compute_cycles))
+            steps[step.operator_index].append(replace(step, cycles=cycles, compute_cycles=compute))
     rows: dict[tuple[str, str | None], list[tuple[Operator, list[Step]]]] = defaultdict(list)
     for index, operator in enumerate(graph.operators if graph else ()):
         key = (operator.layer, operator.label)

@@ -1,17 +1,22 @@
 """Stage four: the verdict."""
 
+import marshal
 from pathlib import Path
 
 import npu_gate
+from npu_core.estimate.calibration import KNOWN_ERROR_PERCENT
 from npu_core.vela.options import command_arguments
+from npu_gate.firmware import bundle_files, operator_violations
 from npu_gate.report import model as report
 from npu_gate.settings import Settings
 from npu_gate.stages import describe
+from npu_gate.stages.advice import advise
 from npu_gate.stages.budgets import blame_for, list_budgets, violation_of
 from npu_gate.stages.context import Context, opened
 from npu_gate.stages.evidence import Evidence, gather_evidence
+from npu_gate.stages.notes import notes_on
 from npu_gate.stages.quantise import quantise
-from npu_gate.stages.reuse import installed_version
+from npu_gate.stages.reuse import installed_version, reused, reused_bytes
 from npu_gate.stages.verdict import GateFailed, write_verdict
 from npu_gate.stages.work import Work, sha256
 
@@ -29,8 +34,11 @@ def gate(
     with opened(settings, work.history.target) as context:
         evidence = gather_evidence(work, context)
         verdict = _judge(work, evidence, context, Path(out or ".").absolute() / VELA_INI)
+        verdict = _against_baseline(verdict, context.settings)
+        if not evidence.mismatches or evidence.compiled.npu is None:
+            verdict = verdict.model_copy(update={"advice": advise(work, verdict, context)})
         if out is not None:
-            artifacts = work.files()
+            artifacts = work.files() | (_firmware(evidence, verdict, context) if verdict.passed else {})
             if not context.target.system.is_arms:
                 artifacts[VELA_INI] = context.target.system.ini().encode()
             verdict = verdict.model_copy(update={"artifacts": {name: sha256(data) for name, data in artifacts.items()}})
@@ -42,23 +50,22 @@ def gate(
 
 def _judge(work: Work, evidence: Evidence, context: Context, ini_path: Path) -> report.Report:
     history, target, compiled, build = work.history, context.target, evidence.compiled, evidence.build
-    verification = history.verification or report.Verification(
-        status="not simulated", summary="The compiled model was not run."
-    )
+    verification = history.verification or _verification(evidence, context)
     accuracy = _accuracy(work, evidence, verification, context)
     figures = describe.describe_figures(
         evidence.figures, accuracy and accuracy.value, has_cycles=evidence.npu_cycles is not None
     )
+    calibration = context.timing_calibration
     estimate = report.Estimate(
         method=evidence.method,
         npu_cycles=evidence.npu_cycles,
         cpu_cycles=evidence.figures.cpu_cycles,
-        known_error_percent=38,
+        known_error_percent=round(100 * calibration.error, 1) if calibration else KNOWN_ERROR_PERCENT,
+        calibration=str(calibration) if calibration else None,
     )
     system = describe.describe_target(target)
     memory = describe.describe_memory(compiled, evidence.figures, build, evidence.graph)
-    cpu_scale = target.system.clock_hz / (target.cpu_clock_hz or target.system.clock_hz)
-    layers = describe.describe_layers(compiled, build, evidence.graph, cpu_scale)
+    layers = describe.describe_layers(compiled, build, evidence.graph, target)
     budgets = list_budgets(context, figures, accuracy, estimate.known_error_percent)
     violations = [*evidence.mismatches]
     violations += [
@@ -70,6 +77,7 @@ def _judge(work: Work, evidence: Evidence, context: Context, ini_path: Path) -> 
         for budget in budgets
         if not budget.met
     ]
+    violations += operator_violations(compiled, context.settings.firmware_operators)
     if verification.status == "faulty":
         violations.append(report.Violation(budget="simulation", message=verification.summary))
     return report.Report(
@@ -93,9 +101,39 @@ def _judge(work: Work, evidence: Evidence, context: Context, ini_path: Path) -> 
         compression=history.compression,
         schedule=history.schedule,
         verification=verification,
-        notes=history.notes,
+        notes=(*history.notes, *notes_on(work, evidence, accuracy, context)),
         provenance=_provenance(history.source, context.settings),
     )
+
+
+def _against_baseline(verdict: report.Report, settings: Settings) -> report.Report:
+    if settings.baseline is None:
+        return verdict
+    from npu_gate.stages.baseline import compare_with_baseline
+
+    baseline, budgets, violations = compare_with_baseline(settings, verdict)
+    added = {"budgets": (*verdict.budgets, *budgets), "violations": (*verdict.violations, *violations)}
+    return verdict.model_copy(update=added | {"baseline": baseline, "passed": verdict.passed and not violations})
+
+
+def _firmware(evidence: Evidence, verdict: report.Report, context: Context) -> dict[str, bytes]:
+    source = evidence.build and evidence.build.model
+    facts = verdict.model_dump_json(include={"target", "compiler", "memory", "verification"})
+    inputs = ("firmware", evidence.data, source or b"", facts)
+    files: dict[str, bytes] = marshal.loads(
+        reused_bytes(context, inputs, lambda: marshal.dumps(bundle_files(evidence.data, verdict, source)))
+    )
+    return files
+
+
+def _verification(evidence: Evidence, context: Context) -> report.Verification:
+    """Of a file that no earlier stage has run."""
+    if not context.settings.verify or evidence.mismatches:
+        return report.Verification(status="not simulated", summary="The compiled model was not run.")
+    from npu_gate.stages.verify import verify_compiled
+
+    data, figures = evidence.data, evidence.figures
+    return reused(context, report.Verification, ("verify", data, figures), lambda: verify_compiled(data, figures))
 
 
 def _accuracy(
@@ -105,7 +143,7 @@ def _accuracy(
         return None
     from npu_gate.stages.measure import Meter
 
-    meter = Meter(context, context.evaluation, work.original)
+    meter = Meter(context, context.evaluation, work)
     if work.model is None or verification.status == "differs":
         return meter.record(evidence.data, compiled=True)
     return meter.record(work.model)

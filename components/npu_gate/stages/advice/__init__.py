@@ -1,0 +1,43 @@
+"""What to change, ranked by gain. A gain is measured by compiling again wherever the change can be made here."""
+
+from npu_gate.report.model import Advice, Report
+from npu_gate.stages.advice import budgets, layers, options
+from npu_gate.stages.advice.case import Case
+from npu_gate.stages.context import Context
+from npu_gate.stages.reuse import compile_inputs, reused
+from npu_gate.stages.work import Work
+
+MOST_ADVICE = 8
+# In the order in which they get to spend the compilations.
+_ADVISERS = (
+    budgets.memory_floor,
+    budgets.runtime_share,
+    budgets.frontier_trade,
+    budgets.uncertain_latency,
+    options.float_edges,
+    options.wider_search,
+    layers.padded_channels,
+    layers.dynamic_shapes,
+    layers.layout_transposes,
+    layers.float_islands,
+    layers.refused_operators,
+    options.other_memory_mode,
+    options.larger_npu,
+    options.smaller_weights,
+)
+
+
+def advise(work: Work, report: Report, context: Context) -> tuple[Advice, ...]:
+    """A run that passes with `--search off` is meant to be quick, so it gets only the advice that costs nothing."""
+    may_compile = context.settings.search != "off" or not report.passed
+
+    def compute() -> tuple[Advice, ...]:
+        case = Case(work, report, context, may_compile=may_compile)
+        found = sorted((item for adviser in _ADVISERS for item in adviser(case)), key=lambda item: -item.weight)
+        return tuple(item.advice for item in found[:MOST_ADVICE])
+
+    if not may_compile:
+        return compute()
+    facts = report.model_dump_json(exclude={"provenance", "baseline", "compiler"})
+    inputs = ("advice", work.model or b"", work.history.options, facts, context.settings.search)
+    return reused(context, tuple[Advice, ...], (*inputs, *compile_inputs(context)), compute)
