@@ -149,10 +149,20 @@ class Step:
                 report = branch_step(
                     self.stage, self.sources[0], self.out, self.settings, next(iter(self.branches), None)
                 )
-                return report.model_dump(include={"passed", "sha256", "figures"}) if report else {}
+                if report is None:
+                    return {}
+                reasons = _briefly([violation.message for violation in report.violations])
+                return report.model_dump(include={"passed", "sha256", "figures"}) | {"reasons": reasons}
             case "verdict":
-                return {"passed": verdict_step(self.sources, self.out, self.branches).passed}
+                matrix = verdict_step(self.sources, self.out, self.branches).matrix
+                reasons = [f"{row.label}: {reason}" for row in matrix.rows if row.required for reason in row.reasons]
+                return {"passed": matrix.passed, "reasons": _briefly(reasons)}
             case "publish":
                 done = publish(self.sources[0], self.out)
                 return {"versions": {"/".join(filter(None, (p.model, p.target))): p.version[:12] for p in done}}
         raise InputError(f"There is no step {self.stage!r}.")
+
+
+def _briefly(reasons: list[str]) -> list[str]:
+    """Kubernetes keeps 4 KiB of a container's result. The log and the report have the rest."""
+    return [reason[:200] for reason in reasons[:3]]
