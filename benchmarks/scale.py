@@ -1,0 +1,45 @@
+"""Time and memory of `npu-gate run` at ten times the usual depth, weights and data."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks._shared import BIN, header, row, timed
+from npu_core.graph import GraphBuilder
+
+
+def network(blocks=15, channels=32, size=32):
+    builder = GraphBuilder()
+    x = builder.conv(builder.input((1, size, size, 3)), channels, stride=2)
+    for _ in range(blocks):
+        x = builder.binary("ADD", x, builder.conv(builder.depthwise(x, activation="RELU"), channels, kernel=1))
+    return builder.build(builder.dense(builder.mean(x), 10))
+
+
+def main():
+    header("Input", "Options", "Usual", "Ten times")
+    with tempfile.TemporaryDirectory() as name:
+        model, data = Path(name, "model.tflite"), Path(name, "samples.npy")
+
+        def run(content, *options, samples=0):
+            model.write_bytes(content)
+            if samples:  # for timing only
+                np.save(data, np.random.default_rng(0).standard_normal((samples, 32, 32, 3), np.float32))
+            timing = timed(BIN / "npu-gate", "run", model, "--target", "ethos-u55-256", *options)
+            assert timing.status in (0, 3), timing.said
+            return f"{timing.wall_s:.1f} s, {timing.peak_mb:.0f} MB"
+
+        for options in ("--search off", "--minimise sram"):
+            row("48 operators", f"`{options}`", *(run(network(blocks), *options.split()) for blocks in (15, 150)))
+            row("0.4 million weights", f"`{options}`", *(run(network(6, c, 16), *options.split()) for c in (256, 816)))
+        options = ("--search", "off", "--calibration", data, "--evaluation", data, "--sparsity", 0.3)
+        row(
+            "2,000 samples",
+            "`--search off --sparsity 0.3`",
+            *(run(network(3), *options, samples=n) for n in (2000, 20000)),
+        )
+
+
+if __name__ == "__main__":
+    main()

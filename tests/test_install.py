@@ -1,0 +1,52 @@
+"""The product as users get it: installed outside the checkout, with no extra."""
+
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.command import BIN, read_report
+from tests.support.corpus import corpus_file
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.integration
+
+
+def uv(*words):
+    subprocess.run([BIN / "uv", "--quiet", *map(str, words)], check=True, env=os.environ | {"UV_SYSTEM_CERTS": "1"})
+
+
+def wheel(folder):
+    uv("build", "--wheel", "--out-dir", folder, ROOT)
+    (built,) = folder.glob("*.whl")
+    packages = {name.partition("/")[0] for name in zipfile.ZipFile(built).namelist() if ".dist-info" not in name}
+    assert packages == {"npu_core", "npu_gate"}
+    return built
+
+
+@pytest.mark.parametrize("source", [wheel, lambda _: f"git+{ROOT.as_uri()}"], ids=["wheel", "git"])
+def test_an_installed_copy_runs_the_main_job(source, tmp_path):
+    uv("venv", "--python", sys.executable, tmp_path / "env")
+    uv("pip", "install", "--python", tmp_path / "env", "--constraint", ROOT / "requirements/base.txt", source(tmp_path))
+
+    def run(model, *words):
+        data = [
+            "--calibration",
+            corpus_file("data/kws_calibration.npz"),
+            "--evaluation",
+            corpus_file("data/kws_evaluation.npz"),
+        ]
+        command = [tmp_path / "env/bin/npu-gate", "run", corpus_file(model), "--target", "corstone-300", *data, *words]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    done = run(
+        "models/mlperf_kws_int8.tflite", "--sparsity", "0.2", "--max-accuracy-drop", "3", "--publish", "registry"
+    )
+    assert done.returncode == 0, done.stderr
+    assert read_report(tmp_path / "out")["figures"]["accuracy"] > 88
+    assert list((tmp_path / "registry").rglob("model_vela.tflite"))
+    done = run("keras/kws_model.h5")
+    assert (done.returncode, 'pip install ".[tensorflow]"' in done.stderr) == (2, True)
