@@ -16,9 +16,11 @@ from enum import StrEnum
 
 from npu_core.graph import Graph, Operator, Tensor
 from npu_core.graph.options import PADDINGS
+from npu_core.hardware.operations import BRICK_DEPTH as BRICK_DEPTH
 from npu_core.target.npu import Family
 
-BRICK_DEPTH = 16
+SHALLOW = "Vela reshapes elementwise work on fewer than 8 channels"
+_LEAST_DEPTH = 8
 
 UNARY = frozenset(
     {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "TANH", "ELU", "GELU"}
@@ -30,6 +32,8 @@ RESIZES = frozenset({"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
 RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
 SLICES = frozenset({"SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"})
 _WINDOWED = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D"})
+_DEEPENED = (0, 0)
+"""Stands for the width and depth that Vela gives such work, which depend only on its size."""
 _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _ON_NPU = (
     (UNARY | BINARY | POOLS | RESIZES | RESHAPES | SLICES | _WINDOWED)
@@ -86,6 +90,15 @@ def _suits_npu(operator: Operator) -> bool:
     return operator.kind in _ON_NPU and all(t.dtype.kind in "iu" and t.dtype.itemsize <= 2 for t in tensors)
 
 
+def _is_shallow(tensor: Tensor) -> bool:
+    return _plane(tensor.shape)[1] < _LEAST_DEPTH and tensor.size > BRICK_DEPTH
+
+
+def _is_deepened(operator: Operator) -> bool:
+    same = all(tensor.size == 1 or tensor.shape == operator.output.shape for tensor in operator.inputs)
+    return operator.kind in UNARY | BINARY and same and _is_shallow(operator.output)
+
+
 def _plane(shape: Sequence[int]) -> tuple[int, int]:
     """The width and depth, which alone decide where bricks lie."""
     width, depth = (1, 1, *shape)[-2:]
@@ -114,7 +127,7 @@ class _Buffers:
                 reasons.setdefault(self._buffer(tensor), self.reasons[tensor])
         for buffer, seen in planes.items():
             if len(seen) > 1:
-                reasons.setdefault(buffer, "its users see different widths or depths")
+                reasons.setdefault(buffer, SHALLOW if _DEEPENED in seen else "its users see different widths or depths")
         return {tensor: reasons.get(self._buffer(tensor), "") for tensor in tensors}
 
     def _buffer(self, tensor: Tensor) -> Tensor:
@@ -155,7 +168,9 @@ class _Buffers:
             self._reduce(operator)
         else:
             self._rows(list(self._needing_rows(operator)), f"Vela's {kind} addresses it by rows")
-            self._see(*inputs, *outputs)
+            self._see(*inputs, *outputs, shape=_DEEPENED if _is_deepened(operator) else None)
+        if getattr(operator.options, "fusedActivationFunction", 0) and _is_shallow(outputs[0]):
+            self.planes[outputs[0]] = {_DEEPENED} | self.planes[outputs[0]] - {_plane(outputs[0].shape)}
 
     def _needing_rows(self, operator: Operator) -> Iterator[Tensor]:
         kind, inputs, output, is_u85 = operator.kind, operator.activations, operator.output, self.family == "u85"
@@ -168,8 +183,7 @@ class _Buffers:
         elif kind == "BATCH_MATMUL" and not is_u85:
             yield from (*inputs[1:], output)
         elif kind == "RESIZE_BILINEAR" and not is_u85 and operator.options.halfPixelCenters:
-            if inputs[0].shape[1:3] != (1, 1):
-                yield from (inputs[0], output)
+            yield from (inputs[0], output) if inputs[0].shape[1:3] != (1, 1) else ()
         elif kind == "TRANSPOSE_CONV" and is_u85 and operator.options.strideW > 1:
             yield output
         elif kind == "DEPTHWISE_CONV_2D" and inputs[0].shape[-1] not in (1, output.shape[-1]):
@@ -248,10 +262,10 @@ class _Unseen(set[tuple[int, int]]):
 
 
 def _batch(tensor: Tensor, depth: int) -> tuple[int, int]:
-    """Vela arranges the rows of a matrix product as an image, at least 4 high where their number allows."""
-    rows = tensor.size // depth
-    height = max((size for size in range(1, math.isqrt(rows) + 1) if rows % size == 0), default=1)
-    return rows // height, depth
+    """Vela arranges the rows of a matrix product as an image, square or at most 16 high."""
+    rows = max(tensor.size // depth, 1)
+    least = max(rows // 16, math.ceil(math.sqrt(rows)))
+    return next(width for width in range(least, rows + 1) if rows % width == 0), depth
 
 
 def _unsqueezed(operator: Operator, x: Tensor, y: Tensor) -> tuple[int, ...]:

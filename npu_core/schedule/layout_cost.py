@@ -1,28 +1,38 @@
 """What an operation costs in each shape and layout: the slower of computing it and moving its feature maps.
 
-These are rates, good for choosing between forms of one layer. Vela judges what is chosen. They describe Ethos-U55 and
-U65; for U85 they are scaled by its size.
+It serves to choose between forms of one layer; Vela judges what is chosen. It describes Ethos-U55 and U65. For U85 the
+figures of the largest U55 are scaled by its size.
 """
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from npu_core.hardware.blocks import SUBKERNEL, microblock
+import numpy as np
+
+from npu_core.graph import Array
+from npu_core.hardware.blocks import MAX_BLOCK, SUBKERNEL, Workload, fit_block, microblock
+from npu_core.hardware.operations import Kernel, Kind, Volume
 from npu_core.hardware.payload import Family, NpuConfig
 from npu_core.schedule.layout import BRICK_DEPTH, Layout, stored_bytes
 from npu_core.target import Target
 
 Shape = tuple[int, int, int]
-Pair = tuple[int, int]
 
-_LANES = 8
+LANES = 8
+"""The channels that the MAC array takes, and gives, in one step."""
+SCALE_BYTES = 10
+"""Of bias and scale, for each output channel of a layer."""
+STEPS_TO_LOAD_WEIGHTS = 8
+"""A block of fewer microblocks than this in a plane leaves the MAC array waiting for the next weights."""
+
 _TAPS_IN_A_STEP = 4
 _CYCLES_IN_A_STEP = 4
 _DEEP_STEP = 32
 _OUTPUT_WORK = {"ADD": 192, "SUB": 192, "MUL": 96}
-"""Cycles for each value, times the NPU's MACs. Any other result takes 64."""
-_BLOCK_VALUES_PER_MAC = 16
+"""Cycles for each value, times the NPU's MACs."""
+_PLAIN_OUTPUT_WORK = 64
 
 
 class FeatureMap(NamedTuple):
@@ -35,25 +45,92 @@ class FeatureMap(NamedTuple):
         return stored_bytes(self.shape, self.item_bytes, self.layout)
 
 
+class Block(NamedTuple):
+    output: Shape
+    input: Shape
+
+
 def _steps(size: int, unit: int) -> int:
     return -(-size // unit)
 
 
-def _is_part_kernel(taps: int, depth: int) -> bool:
+def _config(target: Target) -> NpuConfig:
+    return NpuConfig(Family.U55, min(target.npu.macs, 256))
+
+
+def _is_part_kernel(kernel: Kernel, depth: int) -> bool:
     """Whether 8 channels of 4 taps at a time waste fewer multipliers than 32 channels of one."""
-    return depth <= _LANES or _steps(depth, _LANES) * _steps(taps, _TAPS_IN_A_STEP) <= _steps(depth, _DEEP_STEP) * taps
+    taps = kernel.height * kernel.width
+    return depth <= LANES or _steps(depth, LANES) * _steps(taps, _TAPS_IN_A_STEP) <= _steps(depth, _DEEP_STEP) * taps
 
 
-def mac_cycles(target: Target, output: Shape, kernel: Pair, depth: int | None) -> float:
-    """For a convolution over `depth` channels, or a depthwise one if that is None; never less than its results take."""
-    macs = min(target.npu.macs, 256)
-    microblocks = math.prod(map(_steps, output, microblock(NpuConfig(Family.U55, macs))))
-    rows, columns = ([min(SUBKERNEL, size - start) for start in range(0, size, SUBKERNEL)] for size in kernel)
+@lru_cache(maxsize=4096)
+def _kernel_steps(kernel: Kernel, depth: int | None) -> int:
+    rows, columns = ([min(SUBKERNEL, size - start) for start in range(0, size, SUBKERNEL)] for size in kernel[:2])
     steps = sum(_steps(height * width, _TAPS_IN_A_STEP) for height in rows for width in columns)
-    if depth is not None:
-        taps = math.prod(kernel)
-        steps = steps * _steps(depth, _LANES) if _is_part_kernel(taps, depth) else taps * _steps(depth, _DEEP_STEP)
-    return max(microblocks * steps * _CYCLES_IN_A_STEP * macs, math.prod(output) * 64) / target.npu.macs
+    if depth is None:
+        return steps
+    if _is_part_kernel(kernel, depth):
+        return steps * (1 if depth <= LANES else 2 * _steps(depth, BRICK_DEPTH))
+    return kernel.height * kernel.width * _steps(depth, _DEEP_STEP)
+
+
+def mac_cycles(target: Target, output: Shape, kernel: Kernel, depth: int | None) -> float:
+    """For a convolution over `depth` channels, or a depthwise one if that is None; never less than its results take."""
+    config = _config(target)
+    microblocks = math.prod(map(_steps, output, microblock(config)))
+    multiplying = microblocks * _kernel_steps(kernel, depth) * _CYCLES_IN_A_STEP * config.macs
+    return max(multiplying, math.prod(output) * _PLAIN_OUTPUT_WORK) / target.npu.macs
+
+
+@lru_cache(maxsize=4096)
+def _fitting_blocks(config: NpuConfig, work: Workload, depth: int) -> Array:
+    """Every block of one depth that SHRAM holds, as rows of its own and its input's height, width and depth."""
+    unit, found = microblock(config), []
+    width = MAX_BLOCK.width
+    for height in range(unit.height, MAX_BLOCK.height + 1, unit.height):
+        while width and (layout := fit_block(config, work, Volume(height, width, depth))) is None:
+            width -= unit.width
+        if not width or layout is None:
+            break
+        rows, columns, taken = layout.input_block
+        for narrower in range(unit.width, width + 1, unit.width):
+            found.append((height, narrower, depth, rows, columns - (width - narrower) * work.kernel.stride_x, taken))
+    return np.array(found, np.int64).reshape(-1, 6)
+
+
+@lru_cache(maxsize=4096)
+def _chosen_block(config: NpuConfig, x: Shape, y: Shape, bits: int, kernel: Kernel, depthwise: bool) -> Block | None:
+    unit = microblock(config)
+    part_kernel = not depthwise and _is_part_kernel(kernel, x[2])
+    taken = LANES if depthwise else min(_steps(x[2], LANES) * LANES, _DEEP_STEP)
+    kind = Kind.DEPTHWISE if depthwise else Kind.CONVOLUTION
+    work = Workload(kind, MAX_BLOCK, taken, bits, kernel, part_kernel_first=part_kernel, accumulator_bits=24 + bits)
+    largest = [_steps(min(size, most), step) * step for size, most, step in zip(y, MAX_BLOCK, unit, strict=True)]
+    depths = [*range(BRICK_DEPTH, largest[2], BRICK_DEPTH), largest[2]]
+    blocks = np.concatenate([_fitting_blocks(config, work, depth) for depth in depths])
+    blocks = blocks[(blocks[:, :2] <= largest[:2]).all(axis=1)]
+    if not len(blocks):
+        return None
+    # Vela wants the fewest fetches of inputs and weights, and halves the count if the input fits in two blocks.
+    counts, shares = -(-np.array(y) // blocks[:, :3]), np.array(y) / blocks[:, :3]
+    weights = kernel.height * kernel.width * counts[:, 0] * counts[:, 1] * (1 if depthwise else y[2])
+    inputs = blocks[:, 3] * blocks[:, 4] * _subkernels(kernel) * shares[:, 0] * shares[:, 1]
+    fetches = weights + inputs * (1 if depthwise else counts[:, 2])
+    fetches = np.where(math.prod(x) < 2 * blocks[:, 3:].prod(axis=1), fetches / 2, fetches)
+    best = np.flatnonzero(fetches <= fetches.min() * (1 + 1e-7))
+    small = best[(blocks[best, :2] <= 4).all(axis=1)]
+    height, width, depth, rows, columns, taken = blocks[small[-1] if small.size else best[0]].tolist()
+    return Block((height, width, depth), (rows, columns, taken))
+
+
+def likely_block(target: Target, x: FeatureMap, y: Shape, kernel: Kernel, *, depthwise: bool) -> Block | None:
+    """The block that Vela will pick for a convolution, if any fits."""
+    return _chosen_block(_config(target), x.shape, y, 8 * x.item_bytes, kernel, depthwise)
+
+
+def _subkernels(kernel: Kernel) -> int:
+    return _steps(kernel.dilated_height, SUBKERNEL) * _steps(kernel.dilated_width, SUBKERNEL)
 
 
 def _transfer_cycles(target: Target, data: FeatureMap, block_depth: int, *, writing: bool) -> float:
@@ -66,27 +143,33 @@ def _transfer_cycles(target: Target, data: FeatureMap, block_depth: int, *, writ
 
 
 def convolution_cycles(
-    target: Target, x: FeatureMap, y: FeatureMap, kernel: Pair, strides: Pair, *, depthwise: bool
+    target: Target, x: FeatureMap, y: FeatureMap, kernel: Kernel, weight_bytes: float, *, depthwise: bool
 ) -> float:
-    depth, channels = x.shape[2], y.shape[2]
-    out_block = min(_steps(channels, _LANES) * _LANES, 2 * BRICK_DEPTH if depthwise else 4 * BRICK_DEPTH)
-    in_block = min(_steps(depth, _LANES) * _LANES, BRICK_DEPTH if _is_part_kernel(math.prod(kernel), depth) else 32)
-    in_block = out_block if depthwise else in_block
-    side = math.sqrt(_BLOCK_VALUES_PER_MAC * min(target.npu.macs, 256) / max(out_block, in_block * math.prod(strides)))
-    halo = math.prod(1 + max(size - stride, 0) / (side * stride) for size, stride in zip(kernel, strides, strict=True))
-    passes = 1 if depthwise else _steps(channels, out_block)
-    memory = _transfer_cycles(target, x, in_block, writing=False) * halo * passes
-    memory += _transfer_cycles(target, y, out_block, writing=True)
-    return max(mac_cycles(target, y.shape, kernel, None if depthwise else depth) * x.item_bytes, memory)
+    block = likely_block(target, x, y.shape, kernel, depthwise=depthwise)
+    if block is None:
+        return math.inf
+    down, across, deep = map(_steps, y.shape, block.output)
+    fetched = math.prod(map(min, x.shape[:2], block.input[:2])) * down * across * _subkernels(kernel)
+    passes = fetched / math.prod(x.shape[:2]) * (1 if depthwise else deep)
+    memory = _transfer_cycles(target, x, block.input[2], writing=False) * passes
+    memory += _transfer_cycles(target, y, block.output[2], writing=True)
+    memory += weight_bytes * down * across / target.npu.axi_bytes
+    compute = mac_cycles(target, y.shape, kernel, None if depthwise else x.shape[2]) * x.item_bytes
+    idle = STEPS_TO_LOAD_WEIGHTS / math.prod(map(_steps, block.output[:2], microblock(_config(target))))
+    last_block = math.prod(map(min, y.shape, block.output)) * _PLAIN_OUTPUT_WORK / target.npu.macs
+    scales = constant_cycles(target, y.shape[2] * SCALE_BYTES * down * across)
+    return max(compute * max(idle, 1) + last_block, memory, scales)
 
 
 def elementwise_cycles(target: Target, kind: str, inputs: Sequence[FeatureMap], y: FeatureMap, *, table: bool) -> float:
-    *plane, depth = y.shape
-    block = _steps(depth, _LANES) * _LANES
+    block = _steps(y.shape[2], LANES) * LANES
+    block = block if block <= 2 * BRICK_DEPTH else 2 * BRICK_DEPTH
     memory = sum(_transfer_cycles(target, x, block, writing=False) for x in inputs)
     memory += _transfer_cycles(target, y, block, writing=True)
-    values = max(y.stored_bytes // y.item_bytes if len(inputs) > 1 else 0, math.prod(plane) * block)
-    return max(values * max(_OUTPUT_WORK.get(kind, 64) / target.npu.macs, 1.0 if table else 0.0), memory)
+    lanes = math.prod(y.shape[:2]) * _steps(y.shape[2], LANES) * LANES
+    values = max(y.stored_bytes // y.item_bytes if len(inputs) > 1 else 0, lanes)
+    rate = max(_OUTPUT_WORK.get(kind, _PLAIN_OUTPUT_WORK) / target.npu.macs, 1.0 if table else 0.0)
+    return max(values * rate, memory)
 
 
 def constant_cycles(target: Target, size_bytes: float) -> float:

@@ -43,13 +43,14 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     refusal = Refusal()
     for length in range(len(chain), 0, -1):
         try:
-            return _replace(chain[:length])
+            return as_weights(chain[:length])
         except Refusal as reason:
             refusal = reason
     raise refusal
 
 
-def _replace(chain: Sequence[Operator]) -> Edit:
+def as_weights(chain: Sequence[Operator]) -> Edit:
+    """The edit that replaces all of `chain`."""
     x, y = chain[0].activations[0], chain[-1].output
     require(is_quantised(y) and x.dtype == y.dtype and x.dtype.itemsize == 1, "its ends are not of one 8-bit type")
     channels = max((tensor.size for link in chain for tensor in link.inputs if tensor.is_constant), default=1)

@@ -8,6 +8,7 @@ import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import PADDINGS, make_options
+from npu_core.hardware.operations import Kernel
 from npu_core.schedule.rules.emit import Emitter, require_images
 from npu_core.schedule.rules.rule import Scene, require
 
@@ -87,6 +88,10 @@ class Convolution:
     @property
     def channels(self) -> int:
         return len(self.weights)
+
+    @property
+    def geometry(self) -> Kernel:
+        return Kernel(*self.kernel, *self.strides, *self.dilations)
 
     def reach(self, axis: int) -> int:
         """How many rows (axis 0) or columns (axis 1) one window spans."""

@@ -6,20 +6,25 @@ forward from the full range of the input, prove which. A constant that is not ze
     x ─ CONV_2D (64) ─ DEPTHWISE (64) ─ CONV_2D ─ y          x ─ CONV_2D (41) ─ DEPTHWISE (41) ─ CONV_2D ─ y
 """
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from npu_core.arithmetic.scaling import quantise_multiplier, rescale
+from npu_core.evaluate.layers import activation_range
 from npu_core.graph import Array, Operator, Tensor
 from npu_core.graph.options import PADDINGS
 from npu_core.schedule.layout import POOLS, RESHAPES, RESIZES, UNARY
+from npu_core.schedule.layout_cost import LANES
 from npu_core.schedule.rules.channel_groups import WEIGHTED, Channels, Group, Layer
 from npu_core.schedule.rules.emit import is_quantised
 from npu_core.schedule.rules.rule import Edit, GraphRule, Scene, require
-from npu_core.schedule.rules.tables import activation_range, every_value, is_per_channel, tabulate
+from npu_core.schedule.rules.tables import every_value, is_per_channel, tabulate
 
 Bounds = dict[Tensor, Array]
 """The least and greatest stored value of each channel, [2, channels], of the tensors for which they are known."""
 
+_FEW_PIXELS = 64
 _LARGEST_SUM = 2**31 - 1
 
 
@@ -30,16 +35,9 @@ def _plan(scene: Scene) -> list[Edit]:
     constant = {op: _foldable(op, layer, bounds) for op, layer in mixing.items()}
     reads = {op: layer.weights.any(axis=1) & ~constant[op] for op, layer in mixing.items()}
     live = {group: np.full(group.channels, group.is_fixed) for group in channels.groups.values()}
-    for group, mask in live.items():
-        mask |= group.channels == 1
     # A residual group is read both before and after its last writer, so one sweep may not be enough.
-    count = -1
-    while count != (count := sum(int(mask.sum()) for mask in live.values())):
-        for operator, layer in reversed(mixing.items()):
-            wanted = live[channels.groups[layer.x]]
-            wanted |= reads[operator][live[channels.groups[operator.output]]].any(axis=0)
-        for mask in live.values() if count == sum(int(mask.sum()) for mask in live.values()) else ():
-            mask[:1] |= not mask.any()
+    while _spread(channels, reads, live) or _fill_lanes(live):
+        pass
     kept: dict[Group, Array] = {group: np.flatnonzero(mask) for group, mask in live.items() if not mask.all()}
     require(kept, "every channel can vary and is read")
     biases = {}
@@ -52,6 +50,32 @@ def _plan(scene: Scene) -> list[Edit]:
             biases[operator] = bias.astype(layer.bias.dtype)
     removed = sum(group.channels - len(left) for group, left in kept.items())
     return [channels.select(kept, biases, f"{removed:,} constant or unread channels removed")]
+
+
+def _spread(channels: Channels, reads: Mapping[Operator, Array], live: Mapping[Group, Array]) -> bool:
+    """Mark the channels that live ones are computed from. Says whether any were new."""
+    changed = False
+    for operator in reversed(list(reads)):
+        mask = live[channels.groups[channels.layers[operator].x]]
+        wanted = reads[operator][live[channels.groups[operator.output]]].any(axis=0)
+        changed |= bool((wanted & ~mask).any())
+        mask |= wanted
+    return changed
+
+
+def _fill_lanes(live: Mapping[Group, Array]) -> bool:
+    """Keep enough dead channels to fill the MAC array's lanes where that matters more than their weights do.
+
+    A lane costs the same empty, and Vela no longer fuses an activation into a layer of fewer channels than lanes.
+    """
+    changed = False
+    for group, mask in live.items():
+        count, pixels = int(mask.sum()), max(tensor.size for tensor in group.tensors) // max(group.channels, 1)
+        wanted = max(count + (-count % LANES if pixels > _FEW_PIXELS else 0), LANES)
+        spare = np.flatnonzero(~mask)[: wanted - count]
+        mask[spare] = True
+        changed |= bool(spare.size)
+    return changed
 
 
 def _range(tensor: Tensor, bounds: Bounds) -> Array:
@@ -91,12 +115,20 @@ def _bounds(channels: Channels) -> Bounds:
             elif operator.kind == "MEAN" and channels.groups[x] is channels.groups[y]:
                 zero = (low == x.q.zero_point) & (high == low)
                 bounds[y] = np.where(zero, y.q.zero_point, _range(y, bounds))
-            elif operator.kind in UNARY | {"PRELU"} and x.dtype.itemsize == 1 and (low == high).any():
-                if all(t is x or is_per_channel(t) for t in operator.inputs):
-                    table, values = tabulate([operator], x, len(low)), every_value(x)[:, None]
-                    reached = np.ma.masked_where((values < low) | (values > high), table)
-                    bounds[y] = np.stack([reached.min(axis=0).data, reached.max(axis=0).data])
+            elif operator.kind in UNARY | {"PRELU"} and (low == high).any():
+                bounds[y] = _table_bounds(operator, low, high)
     return bounds
+
+
+def _table_bounds(operator: Operator, low: Array, high: Array) -> Array:
+    (x,) = operator.activations
+    if x.dtype.itemsize > 1 or not all(tensor is x or is_per_channel(tensor) for tensor in operator.inputs):
+        return _range(operator.output, {})
+    table, values = tabulate([operator], x, len(low)), every_value(x)[:, None]
+    reached = (values >= low) & (values <= high)
+    return np.stack(
+        [np.where(reached, table, table.max()).min(axis=0), np.where(reached, table, table.min()).max(axis=0)]
+    )
 
 
 def _clamp(operator: Operator) -> tuple[int, int]:

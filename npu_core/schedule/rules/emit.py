@@ -73,6 +73,12 @@ class Emitter:
         begin[axis], size[axis] = start, stop - start
         return self.add("SLICE", [x, self.constant(begin), self.constant(size)], self.tensor(x, size))
 
+    def thin(self, x: Tensor, steps: Sequence[int], shape: Sequence[int]) -> Tensor:
+        """Every so many positions along each axis, from the first."""
+        end = [(size - 1) * step + 1 for size, step in zip(shape, steps, strict=True)]
+        inputs = [x, self.constant([0] * len(shape)), self.constant(end), self.constant(steps)]
+        return self.add("STRIDED_SLICE", inputs, self.tensor(x, shape), make_options("StridedSlice"))
+
     def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
         if len(parts) == 1:
             return parts[0]

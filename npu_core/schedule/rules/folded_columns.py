@@ -19,8 +19,8 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_core.graph import Array, Operator, Tensor
-from npu_core.schedule.layout import BINARY, BRICK_DEPTH, RESHAPES, Layout, plan_layouts
-from npu_core.schedule.layout_cost import FeatureMap
+from npu_core.schedule.layout import BINARY, BRICK_DEPTH, RESHAPES, SHALLOW, Layout, plan_layouts
+from npu_core.schedule.layout_cost import LANES, FeatureMap
 from npu_core.schedule.rules.convolution import CONVOLUTIONS
 from npu_core.schedule.rules.emit import Emitter, divisors
 from npu_core.schedule.rules.least_sum import least_sum
@@ -31,7 +31,7 @@ _DEEPEST_VIEW = 96
 _FOLDS = (2, 3, 4, 5, 8, 16)
 _CYCLES_FOR_A_BYTE_HELD = 0.02
 """Breaks ties in favour of memory."""
-_DOUBT = 0.04
+_DOUBT = 0.02
 _DOUBT_CYCLES = 150
 """The estimates are rough, so a change has to promise this share and this many cycles."""
 
@@ -57,6 +57,8 @@ class _Problem:
         placements = plan_layouts(graph, scene.target.npu.family)
         tensors = dict.fromkeys(t for op, node in self.nodes.items() for t in (*node.sources, op.output))
         self.in_rows = {tensor for tensor in tensors if placements[tensor].layout is Layout.NHWC}
+        self.shallow = {tensor for tensor in self.in_rows if placements[tensor].reason == SHALLOW}
+        self.in_rows -= self.shallow
         self.halvers = {tensor: self._halver(tensor) for tensor in tensors}
         self.forms = {tensor: self._forms(tensor) for tensor in tensors}
         self.written: dict[Operator, Array] = {}
@@ -81,6 +83,8 @@ class _Problem:
         if tensor in self.in_rows:
             return [_Form(depth, Layout.NHWC) for depth in depths]
         forms = [_Form(depth, layout) for depth in depths for layout in (Layout.NHCWB16, Layout.NHWC)]
+        if tensor in self.shallow:
+            return forms[1:]
         if self.halvers[tensor] and channels % BRICK_DEPTH and tensor.shape[2] > 1:
             forms.append(_Form(channels, Layout.NHWC, halved=True))
         return forms
@@ -90,7 +94,7 @@ class _Problem:
             return _depths(tensor)
         if form.layout is Layout.NHCWB16 or form.halved:
             return [form.depth]
-        return [depth for depth in _depths(tensor) if depth != form.depth]
+        return [depth for depth in _depths(tensor) if depth != form.depth or (tensor in self.shallow and depth < LANES)]
 
     def _halves(self, operator: Operator, forms: Sequence[_Form]) -> bool:
         sources = self.nodes[operator].sources
@@ -162,11 +166,11 @@ class _Problem:
 
 def _depths(tensor: Tensor) -> list[int]:
     _, _, width, channels = tensor.shape
-    if channels % BRICK_DEPTH == 0:
-        return [channels * fold for fold in (1, 2, 4) if width % fold == 0 and (fold == 1 or channels * fold <= 64)]
-    folds = [channels * fold for fold in _FOLDS if width % fold == 0 and channels * fold <= _DEEPEST_VIEW]
-    # A convolution may also read cells that cut pixels apart, which lets an RGB image fill its lanes.
-    cuts = [depth for depth in divisors(width * channels, 32) if depth % 8 == 0 and channels < 8]
+    deepest = _DEEPEST_VIEW if channels % BRICK_DEPTH else 4 * BRICK_DEPTH
+    folds = [channels * fold for fold in _FOLDS if width % fold == 0 and channels * fold <= deepest]
+    # A convolution may also read cells that cut pixels apart, which lets an RGB image or a 3×3 kernel fill its steps.
+    cuts = [depth for depth in divisors(width * channels, 32) if depth % LANES == 0 and channels < LANES]
+    cuts += [LANES] if channels in (2 * LANES, 3 * LANES) else []
     return list(dict.fromkeys([channels, *folds, *cuts]))
 
 

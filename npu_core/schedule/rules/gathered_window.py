@@ -52,7 +52,7 @@ def _cycles(scene: Scene, x: Tensor, steps: list[Convolution]) -> float:
     total, (_, height, width, depth) = 0.0, x.shape
     for step in steps:
         height, width = step.output_size(height, 0), step.output_size(width, 1)
-        total += mac_cycles(scene.target, (height, width, step.channels), step.kernel, depth)
+        total += mac_cycles(scene.target, (height, width, step.channels), step.geometry, depth)
         depth = step.channels
     return total
 

@@ -9,34 +9,39 @@ With one output pixel most of that is idle. The sums are the same in any order.
 from npu_core.graph import Operator
 from npu_core.graph.options import PADDINGS
 from npu_core.schedule.layout import BRICK_DEPTH, POOLS
+from npu_core.schedule.layout_cost import LANES, STEPS_TO_LOAD_WEIGHTS
 from npu_core.schedule.rules.emit import Emitter, divisors, is_quantised, require_images
 from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 
 _TALLEST_POOL = 256
 _TALLEST_MEAN = 64
 """Vela sums a taller one in pieces."""
-_LANES = 8
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def require_global(operator: Operator) -> None:
+    """The pooling or mean must reduce each channel of an image to one value."""
     x, y = operator.inputs[0], operator.output
     require_images(x)
-    _, height, width, channels = x.shape
-    pixels, is_mean = height * width, operator.kind == "MEAN"
-    require(is_quantised(y) and y.size == channels and pixels > 1, "it does not reduce to one pixel")
-    if is_mean:
+    require(is_quantised(y) and y.size == x.shape[3] < x.size, "it does not reduce to one pixel")
+    if operator.kind == "MEAN":
         axes = operator.inputs[1]
         require(axes.is_constant and 3 not in axes.values % 4, "it reduces the channels")
     else:
         window = operator.options.filterHeight, operator.options.filterWidth
-        require(window == (height, width), "its window is not the image")
+        require(window == x.shape[1:3], "its window is not the image")
+
+
+def _rewrite(scene: Scene, operator: Operator) -> Edit:
+    require_global(operator)
+    x, is_mean = operator.inputs[0], operator.kind == "MEAN"
+    pixels, channels = x.shape[1] * x.shape[2], x.shape[3]
     require(pixels <= (4 * _TALLEST_MEAN if is_mean else _TALLEST_POOL), "it has too many pixels for one column")
     require(scene.sole_reader(x), "its input has other readers, so reshaping would copy it")
 
     def steps(columns: int) -> int:
-        return max(-(-columns // 2), _LANES if is_mean else 1) * -(-channels // columns // _LANES)
+        return max(-(-columns // 2), STEPS_TO_LOAD_WEIGHTS if is_mean else 1) * -(-channels // columns // LANES)
 
-    columns = min(divisors(channels, BRICK_DEPTH), key=steps)
+    columns = min(divisors(channels, min(BRICK_DEPTH, channels // LANES)), key=steps, default=1)
     require(columns > 1, "it has too few channels")
     out = Emitter(operator)
     rows = out.reshape(x, (1, pixels, columns, channels // columns))
@@ -50,4 +55,6 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     return out.edit(result, f"{channels} channels as {columns} pixels")
 
 
-RULE = LocalRule("global_pooling", "Pooling to one pixel fills more of the MAC array", {"MEAN", *POOLS}, _rewrite)
+RULE = LocalRule(
+    "global_pooling", "Pooling to one pixel fills more of the MAC array", {"MEAN", *POOLS}, _rewrite, reshapes=True
+)

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Operator, Tensor
-from npu_core.graph.options import PADDINGS, make_options
+from npu_core.graph.options import PADDINGS
 from npu_core.schedule.layout import POOLS
 from npu_core.schedule.rules.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution, Pair, same_padding
 from npu_core.schedule.rules.emit import Emitter, divisors, require_images
@@ -28,11 +28,12 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     )
     small = divisors(strides[0], LARGEST_STRIDE)[-1], divisors(strides[1], LARGEST_STRIDE)[-1]
     out, detail = Emitter(operator), "stride {}×{}".format(*strides)
+    steps = (1, strides[0] // small[0], strides[1] // small[1], 1)
     if operator.kind in POOLS:
-        return out.edit(_thin(out, _pool(out, strides, small), strides, small), detail)
+        return out.edit(out.thin(_pool(out, strides, small), steps, y.shape), detail)
     x, layer = Convolution.read(scene, operator)
     if layer.depthwise:
-        return out.edit(_thin(out, replace(layer, strides=small).emit(out, x, y.q), strides, small), detail)
+        return out.edit(out.thin(replace(layer, strides=small).emit(out, x, y.q), steps, y.shape), detail)
     return out.edit(_in_blocks(out, x, layer), detail)
 
 
@@ -59,14 +60,6 @@ def _pool(out: Emitter, strides: Pair, small: Pair) -> Tensor:
     height, width = ((x.shape[1 + axis] - kernel[axis]) // small[axis] + 1 for axis in (0, 1))
     shape = (1, height, width, x.shape[3])
     return out.repeat(operator, [x], shape, strideH=small[0], strideW=small[1], padding=PADDINGS["VALID"])
-
-
-def _thin(out: Emitter, x: Tensor, strides: Pair, small: Pair) -> Tensor:
-    steps = (1, strides[0] // small[0], strides[1] // small[1], 1)
-    y = out.replaced.output
-    end = [(size - 1) * step + 1 for size, step in zip(y.shape, steps, strict=True)]
-    inputs = [x, out.constant([0] * 4), out.constant(end), out.constant(steps)]
-    return out.add("STRIDED_SLICE", inputs, out.tensor(y), make_options("StridedSlice"))
 
 
 RULE = LocalRule("large_stride", "A stride above 3 runs as a few NPU operations", {*CONVOLUTIONS, *POOLS}, _rewrite)

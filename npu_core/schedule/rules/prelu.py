@@ -6,6 +6,8 @@ Vela multiplies by the slopes elementwise, fetching them from flash again for ev
     x ─ PRELU ─ y    x ┤                      ├ MAXIMUM ─ y
                        └─ DEPTHWISE (rescale) ┘
 
+On a small image the branches are MULs, with the slopes copied to SRAM first.
+
 A channel whose slope is above 1 is the minimum of the two lines. It is computed upside down, and one more DEPTHWISE
 turns it back. Where that is not exact, the halves are added:
 
@@ -18,13 +20,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from npu_core.graph import Array, Operator, Tensor
+from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, make_options
+from npu_core.schedule.layout_cost import SCALE_BYTES, constant_cycles
 from npu_core.schedule.rules.convolution import Convolution
 from npu_core.schedule.rules.emit import Emitter, is_quantised
 from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rules.staged_constant import stage
 from npu_core.schedule.rules.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
+
+_WORK_SAVED = 32
+"""By a depthwise convolution against a MUL: cycles for each value, times the NPU's MACs."""
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
@@ -33,11 +39,14 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(is_per_channel(slopes) and x.shape == operator.output.shape, "its slopes vary across the image")
     require(np.ptp(slopes.values.astype(int)) > 0, "Vela makes a table of one slope")
     table = tabulate([operator], x, slopes.size)
-    for form in (_larger_line, _sum_of_halves):
+    # Weights bring a bias and a scale for each channel, which on a small image take longer than multiplying does.
+    saved = x.size * _WORK_SAVED / scene.target.npu.macs
+    small = saved < constant_cycles(scene.target, slopes.size * SCALE_BYTES)
+    for form in (_larger_product, _larger_line, _sum_of_halves)[0 if small else 1 :]:
         out = Emitter(operator)
         result = form(out, as_image(out, x), table)
         if result is not None and np.array_equal(tabulate(out.operators, x, slopes.size), table):
-            return out.edit(result, f"{slopes.size} slopes held as weights")
+            return out.edit(result, f"{slopes.size} slopes read once")
     raise Refusal("no form rounds as it does")
 
 
@@ -46,6 +55,12 @@ def _lines(operator: Operator) -> tuple[Line, Line]:
     steps, ones = slopes.values.ravel().astype(int) - slopes.q.zero_point, np.ones(slopes.size)
     unit = x.q.scale / y.q.scale
     return Line(steps * slopes.q.scale * unit, 0 * ones, steps), Line(unit * ones, 0 * ones, ones)
+
+
+def _larger_product(out: Emitter, x: Tensor, table: Array) -> Tensor:
+    y, one = out.replaced.output, out.constant([1], x.dtype, Quantisation.of(1.0))
+    branches = [_multiply(out, x), out.add("MUL", [x, one], out.tensor(x, quantisation=y.q), make_options("Mul"))]
+    return out.add("MAXIMUM", branches, out.tensor(branches[0]))
 
 
 def _larger_line(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
@@ -85,7 +100,7 @@ def _sum_of_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
 
 
 def _multiply(out: Emitter, x: Tensor) -> Tensor:
-    """For slopes of nine bits that no weight of eight imitates."""
+    """By the slopes, from SRAM. It also serves slopes of nine bits that no weight of eight imitates."""
     slopes = stage(out, out.replaced.inputs[1])
     return out.add("MUL", [x, slopes], out.tensor(x, quantisation=out.replaced.output.q), make_options("Mul"))
 

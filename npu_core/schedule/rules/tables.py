@@ -7,31 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from npu_core.errors import InputError
+from npu_core.evaluate.layers import activation_range
 from npu_core.graph import Array, Graph, Model, Operator, Quantisation, Tensor, write_model
-from npu_core.graph.options import ACTIVATIONS
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.schedule.rules.convolution import Convolution
 from npu_core.schedule.rules.emit import Emitter
 from npu_core.schedule.rules.rule import Refusal
 
-_REAL_RANGES = {
-    ACTIVATIONS["RELU"]: (0.0, np.inf),
-    ACTIVATIONS["RELU6"]: (0.0, 6.0),
-    ACTIVATIONS["RELU_N1_TO_1"]: (-1.0, 1.0),
-}
 _WEIGHTS = (*range(127, 63, -1), *range(1, 64))
 _BIAS_STEPS = np.array([0, -1, 1, -2, 2])
 _LARGEST_BIAS = 2**30
-
-
-def activation_range(activation: int, y: Tensor) -> tuple[int, int]:
-    """The stored values that a fused activation lets through."""
-    limits = np.iinfo(y.dtype)
-    steps = np.array(_REAL_RANGES.get(activation, (-np.inf, np.inf)), np.float32) / np.float32(y.q.scale)
-    low, high = np.clip(
-        np.trunc(steps.astype(np.float64) + np.sign(steps) / 2) + y.q.zero_point, limits.min, limits.max
-    )
-    return int(low), int(high)
 
 
 def is_per_channel(constant: Tensor) -> bool:

@@ -4,7 +4,13 @@ Vela's softmax is about thirty passes, most of them over 32-bit copies of the te
 result depends only on the difference, so all 511 cases are compared.
 
     x [..., 2] ─ SOFTMAX ─ y          x ─ CONV_2D (a − b, b − a) ─ LOGISTIC ─ y
+
+A difference has nine bits. If the function is not yet flat where eight end, only the negative one of each pair is kept,
+and the same convolution once more gives ½ + p − q and ½ + q − p.
 """
+
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -29,33 +35,33 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     cases = np.stack([values, np.full_like(values, values[0])], axis=1)
     cases = np.concatenate([cases, cases[:, ::-1]])
     wanted = evaluate([operator], x, cases)
-    for nudge in _NUDGES:
+    for wide, nudge in product((False, True), _NUDGES):
         scale = float(np.float32(x.q.scale * operator.options.beta * (1 + nudge)))
-        proof = _logistic(operator, scale, 1)
-        if np.array_equal(evaluate(proof.operators, x, cases), wanted) and _table_agrees(
-            cases, scale, wanted - values[0]
-        ):
-            out = _logistic(operator, scale, divisors(x.size // 2, BRICK_DEPTH)[-1])
+        agrees = _table_agrees(cases, scale, wide, wanted - values[0])
+        if agrees and np.array_equal(evaluate(_logistic(operator, scale, wide, 1).operators, x, cases), wanted):
+            out = _logistic(operator, scale, wide, divisors(x.size // 2, BRICK_DEPTH)[-1])
             return out.edit(out.operators[-1].output, f"{x.size // 2:,} pairs through a table")
     raise Refusal("the logistic function differs for some pair")
 
 
-def _logistic(operator: Operator, scale: float, pairs: int) -> Emitter:
-    x, out = operator.inputs[0], Emitter(operator)
+def _logistic(operator: Operator, scale: float, wide: bool, pairs: int) -> Emitter:
+    x, y, out = operator.inputs[0], operator.output, Emitter(operator)
     pixels = x.size // 2 // pairs
     width = divisors(pixels, _LONGEST_ROW)[-1]
     image = out.reshape(x, (1, pixels // width, width, 2 * pairs), Quantisation.of(scale, x.q.zero_point))
-    weights = np.kron(np.eye(pairs), [[1, -1], [-1, 1]])[:, None, None, :]
-    centred = Quantisation.of(scale, every_value(x)[128])
-    difference = Convolution.unscaled(weights, x).emit(out, image, centred)
-    out.add("LOGISTIC", [difference], out.tensor(difference, quantisation=operator.output.q))
+    subtract = Convolution.unscaled(np.kron(np.eye(pairs), [[1, -1], [-1, 1]])[:, None, None, :], x)
+    difference = subtract.emit(out, image, Quantisation.of(scale, every_value(x)[255 if wide else 128]))
+    odds = out.add("LOGISTIC", [difference], out.tensor(difference, quantisation=y.q))
+    if wide:
+        replace(subtract, bias=subtract.bias + 128).emit(out, odds, y.q)
     return out
 
 
-def _table_agrees(cases: Array, scale: float, wanted: Array) -> bool:
+def _table_agrees(cases: Array, scale: float, wide: bool, wanted: Array) -> bool:
     """Vela fills its table in double precision, the reference in single."""
-    differences = np.clip(np.clip(cases - cases[:, ::-1], -128, 127) * scale, -50, 50)
-    return np.array_equal(np.minimum(np.round(256 / (1 + np.exp(-differences))), 255), wanted)
+    differences = np.clip(cases - cases[:, ::-1], *((-255, 0) if wide else (-128, 127)))
+    odds = np.round(256 / (1 + np.exp(-np.clip(differences * scale, -50, 50))))
+    return np.array_equal(np.minimum(128 + odds - odds[:, ::-1] if wide else odds, 255), wanted)
 
 
 RULE = LocalRule("two_class_softmax", "A softmax over two classes is one pass and a table", {"SOFTMAX"}, _rewrite)

@@ -6,6 +6,7 @@ pixels whole, and a convolution can be rewritten to read one view and write anot
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,8 +14,16 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Operator, Tensor
-from npu_core.schedule.layout import BINARY, UNARY, Layout
-from npu_core.schedule.layout_cost import FeatureMap, constant_cycles, convolution_cycles, elementwise_cycles
+from npu_core.schedule.layout import BINARY, BRICK_DEPTH, UNARY, Layout
+from npu_core.schedule.layout_cost import (
+    LANES,
+    SCALE_BYTES,
+    FeatureMap,
+    constant_cycles,
+    convolution_cycles,
+    elementwise_cycles,
+    mac_cycles,
+)
 from npu_core.schedule.rules.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution
 from npu_core.schedule.rules.emit import Emitter, is_image
 from npu_core.schedule.rules.rule import Refusal, Scene, is_ordinary
@@ -24,12 +33,19 @@ from npu_core.target import Target
 _PLAIN_UNARY = {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "ABS", "NEG", "QUANTIZE"}
 """The others go through a table."""
 _BYTES_OF_A_ZERO_WEIGHT = 0.1
-_SCALE_BYTES = 10
+_SHARE_NOT_PREFETCHED = 0.5
+_MOST_WASTE = 4
+"""A view that multiplies the arithmetic by more than this cannot win it back."""
 
 
 def view_shape(tensor: Tensor, depth: int) -> tuple[int, int, int]:
     _, height, width, channels = tensor.shape
     return height, width * channels // depth, depth
+
+
+def _in_full_lanes(data: FeatureMap) -> FeatureMap:
+    """Vela itself reshapes elementwise work that is shallower than its lanes."""
+    return data._replace(shape=(1, -(-math.prod(data.shape) // BRICK_DEPTH), BRICK_DEPTH))
 
 
 class Viewable(ABC):
@@ -53,6 +69,10 @@ class Pointwise(Viewable):
         periods = [tensor.size for tensor in operator.inputs if tensor.is_constant]
         if any(x.shape[2] != depth for x in inputs) or any(depth % period for period in periods):
             return np.inf
+        if depth < LANES and max(periods, default=1) == 1 and operator.output.size > BRICK_DEPTH:
+            if any(data.layout is Layout.NHCWB16 for data in (*inputs, output)):
+                return np.inf
+            inputs, output = [_in_full_lanes(x) for x in inputs], _in_full_lanes(output)
         table = operator.kind in UNARY - _PLAIN_UNARY
         return elementwise_cycles(target, operator.kind, inputs, output, table=table)
 
@@ -82,6 +102,8 @@ class Windowed(Viewable):
     def __init__(self, operator: Operator, x: Tensor, layer: Convolution) -> None:
         super().__init__(operator, [x])
         self.layer, self.channels = layer, x.shape[3]
+        depth = None if layer.depthwise else self.channels
+        self.present = view_shape(operator.output, layer.channels), layer.geometry, depth
         self.weight_count = np.count_nonzero(layer.weights)
 
     def _cells(self, depth_in: int, depth_out: int) -> tuple[int, int, int] | None:
@@ -102,17 +124,24 @@ class Windowed(Viewable):
 
     def cycles(self, target: Target, inputs: Sequence[FeatureMap], output: FeatureMap) -> float:
         layer, depths = self.layer, (inputs[0].shape[2], output.shape[2])
-        kernel, strides, depthwise = layer.kernel, layer.strides, layer.depthwise
+        kernel, depthwise = layer.geometry, layer.depthwise
         if depths != (self.channels, layer.channels):
             cells = self._cells(*depths)
             if cells is None:
                 return np.inf
-            kernel, strides, depthwise = (kernel[0], cells[2]), (strides[0], cells[0]), self._stays_depthwise(*depths)
-        slots = depths[1] * kernel[0] * kernel[1] * (1 if depthwise else depths[0])
+            kernel = kernel._replace(width=cells[2], stride_x=cells[0], dilation_x=1)
+            depthwise = self._stays_depthwise(*depths)
+            least = mac_cycles(target, output.shape, kernel, None if depthwise else depths[0])
+            if least > _MOST_WASTE * mac_cycles(target, *self.present):
+                return np.inf
+        slots = depths[1] * kernel.height * kernel.width * (1 if depthwise else depths[0])
         filled = self.weight_count * depths[1] // layer.channels
-        constants = filled + (slots - filled) * _BYTES_OF_A_ZERO_WEIGHT + depths[1] * _SCALE_BYTES
-        work = convolution_cycles(target, inputs[0], output, kernel, strides, depthwise=depthwise)
-        return work + constant_cycles(target, constants)
+        weights = filled + (slots - filled) * _BYTES_OF_A_ZERO_WEIGHT
+        cycles = constant_cycles(target, weights + depths[1] * SCALE_BYTES) * _SHARE_NOT_PREFETCHED
+        if layer.activation and depths[1] < LANES:  # Vela then applies it in a pass of its own
+            output = output._replace(layout=Layout.NHWC)
+            cycles += 2 * elementwise_cycles(target, "", [_in_full_lanes(output)], _in_full_lanes(output), table=False)
+        return cycles + convolution_cycles(target, inputs[0], output, kernel, weights, depthwise=depthwise)
 
     def emit(self, out: Emitter, inputs: Sequence[Tensor], depth: int) -> Tensor:
         (x,), layer, y = inputs, self.layer, self.operator.output

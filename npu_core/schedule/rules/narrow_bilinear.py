@@ -1,0 +1,57 @@
+"""Bilinear doubling of a few channels, with both columns of the result side by side in the channels.
+
+Vela makes four passes, each of which writes every other pixel: bursts of at most 8 bytes. This makes two, and writes
+whole rows. With more channels Vela's bursts are long enough and its way is as good.
+
+                                                  ┌─ CONV_2D (2×3, even rows) ─┐
+    x ─ RESIZE_BILINEAR ─ y    x ─ (repeat edges) ┤                            ├ CONCATENATION (columns) ─ RESHAPE ─ y
+                                                  └─ CONV_2D (2×3, odd rows) ──┘
+
+The reference rounds halves of the stored values away from zero, and so does a convolution whose zero points are 0.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from npu_core.graph import Operator, Quantisation
+from npu_core.schedule.layout_cost import LANES
+from npu_core.schedule.rules.convolution import Convolution
+from npu_core.schedule.rules.emit import Emitter, require_images
+from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+
+_ROWS = np.array([[2, 6], [6, 2]])
+"""Doubled, since a convolution first halves its sum and must not round when it does."""
+_COLUMNS = np.array([[1, 3, 0], [0, 3, 1]])
+_TOTAL = 32
+
+
+def _rewrite(scene: Scene, operator: Operator) -> Edit:
+    x, y, options = operator.inputs[0], operator.output, operator.options
+    require_images(x, y)
+    _, height, width, channels = x.shape
+    require(options.halfPixelCenters and not options.alignCorners, "it does not use half-pixel centres")
+    require(operator.inputs[1].is_constant and y.shape[1:3] == (2 * height, 2 * width), "it does not double")
+    require(x.dtype.itemsize == 1 and x.q == y.q, "it is not a plain 8-bit resize")
+    require(channels <= LANES and scene.target.npu.family != "u85", "the NPU writes it in long enough bursts")
+    out, framed = Emitter(operator), x
+    for axis in (1, 2):
+        size = framed.shape[axis]
+        framed = out.concatenate([out.slice(framed, axis, 0, 1), framed, out.slice(framed, axis, size - 1, size)], axis)
+    phases = []
+    for phase, rows in enumerate(_ROWS):
+        weights = np.einsum("r,pc,oi->porci", rows, _COLUMNS, np.eye(channels, dtype=int)).reshape(-1, 2, 3, channels)
+        layer = Convolution.unscaled(weights, x)
+        scale = Quantisation.of(1 / _TOTAL, layer.quantisation.zero_point)
+        layer = replace(layer, bias=layer.bias + _TOTAL * x.q.zero_point, quantisation=scale)
+        phases.append(layer.emit(out, out.slice(framed, 1, phase, phase + height + 1), Quantisation.of(x.q.scale)))
+    return out.edit(out.interleave_rows(phases, channels), f"{channels} channels doubled in two passes")
+
+
+RULE = LocalRule(
+    "narrow_bilinear",
+    "A bilinear resize of few channels takes half the passes and writes whole rows",
+    {"RESIZE_BILINEAR"},
+    _rewrite,
+    reshapes=True,
+)

@@ -1,0 +1,48 @@
+"""A shortcut padded with channels, added without padding it.
+
+The new channels add zero, which is only a rescaling of the other branch. That branch's last convolution is split in two
+so that nothing has to be sliced, and the parts meet at the start of a brick.
+
+    s ─ PAD ─────┐                  s ────────────────────┐
+                 ├ ADD ─ y            ┌ CONV_2D (first) ── ADD ───────┐
+    x ─ CONV_2D ─┘                  x ┤                               ├ CONCATENATION ─ y
+                                      └ CONV_2D (rest) ─── DEPTHWISE ─┘
+"""
+
+import numpy as np
+
+from npu_core.graph import Operator
+from npu_core.schedule.layout import BRICK_DEPTH
+from npu_core.schedule.rules.affine_chain import as_weights
+from npu_core.schedule.rules.convolution import Convolution
+from npu_core.schedule.rules.emit import Emitter, require_images
+from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
+
+
+def _rewrite(scene: Scene, operator: Operator) -> Edit:
+    sources = {source.kind: source for tensor in operator.inputs if (source := scene.source(tensor, "PAD", "CONV_2D"))}
+    require(len(sources) == 2 and is_ordinary(sources["CONV_2D"]), "it does not add a padded tensor to a convolution")
+    pad, convolution, y = sources["PAD"], sources["CONV_2D"], operator.output
+    shortcut, widths, branch = pad.inputs[0], pad.inputs[1], convolution.output
+    require_images(shortcut, pad.output, branch, y)
+    require(pad.output.shape == branch.shape and shortcut.q == pad.output.q, "it broadcasts or requantises")
+    require(widths.is_constant and np.flatnonzero(widths.values).tolist() == [7], "the PAD does not append channels")
+    require(shortcut.shape[3] % BRICK_DEPTH == 0, "the new channels start inside a brick")
+    require(scene.sole_reader(branch), "the convolution has other readers")
+    x, layer = Convolution.read(scene, convolution)
+    out, channels = Emitter(operator), np.split(np.arange(y.shape[3]), [shortcut.shape[3]])
+    first, rest = (layer.with_channels(part).emit(out, x, branch.q) for part in channels)
+    summed = out.repeat(operator, [first if tensor is branch else shortcut for tensor in operator.inputs], first.shape)
+    zero = out.constant([shortcut.q.zero_point], shortcut.dtype, shortcut.q)
+    alone = operator.like(
+        [rest if tensor is branch else zero for tensor in operator.inputs], [out.tensor(y, rest.shape)]
+    )
+    try:
+        out.operators += as_weights([alone]).replacements[alone]
+    except Refusal:
+        out.operators.append(alone)
+    result = out.concatenate([summed, alone.output], 3)
+    return out.edit(result, f"{rest.shape[3]} channels rescaled, not added", [pad, convolution])
+
+
+RULE = LocalRule("padded_addition", "Zero channels of a shortcut are neither written nor added", {"ADD"}, _rewrite)
