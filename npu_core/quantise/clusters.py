@@ -17,7 +17,7 @@ _LAYOUTS = {
     "TRANSPOSE_CONV": (1, 3, (2, 0, 1, 3)),
     "FULLY_CONNECTED": (1, 2, (3, 0, 1, 2)),
 }
-_MAX_CLUSTERS = 128
+MAX_CLUSTERS = 128
 
 
 def clustered_kernels(weights: Iterable[Array]) -> tuple[Array, ...]:
@@ -25,7 +25,7 @@ def clustered_kernels(weights: Iterable[Array]) -> tuple[Array, ...]:
 
     def is_clustered(kernel: Array) -> bool:
         values = kernel[kernel != 0]
-        return 1 < len(np.unique(values)) <= min(_MAX_CLUSTERS, values.size // 2)
+        return 1 < len(np.unique(values)) <= min(MAX_CLUSTERS, values.size // 2)
 
     return tuple(w for w in weights if 2 <= w.ndim <= 4 and w.dtype.kind == "f" and is_clustered(w))
 

@@ -1,17 +1,20 @@
-"""Put a float .tflite model in the form that the calibrator takes."""
+"""Small changes to a model before and after LiteRT quantises it."""
 
 import numpy as np
 
 from npu_core.errors import InputError
-from npu_core.graph import Graph, Model
+from npu_core.graph import Graph, Model, Operator
+from npu_core.graph.options import make_options
+from npu_core.quantise.request import Precision
 
 
-def prepare_float_model(model: Model) -> None:
+def prepare_float_model(model: Model, precision: Precision) -> None:
     for tensor in model.graph.inputs:
         if -1 in (tensor.shape_signature or ())[1:]:
             raise unknown_shape(tensor.name, tensor.shape_signature)
     for graph in model.subgraphs:
         _widen_half_weights(graph)
+        graph.operators = [new for old in graph.operators for new in _with_integer_kernels(old, precision)]
         for tensor in graph.tensors():
             if tensor.is_constant and tensor.dtype.kind == "f" and np.isnan(tensor.values).any():
                 raise InputError(
@@ -24,6 +27,12 @@ def fix_batch(model: Model) -> None:
     for tensor in model.graph.tensors():
         if -1 not in (tensor.shape_signature or ())[1:]:
             tensor.shape_signature = None
+
+
+def name_edges_like(graph: Graph, original: Graph) -> None:
+    """Data is matched to inputs by name, and the same data must feed both graphs."""
+    for tensor, source in zip(graph.inputs + graph.outputs, original.inputs + original.outputs, strict=True):
+        tensor.name = source.name
 
 
 def unknown_shape(name: str, shape: object) -> InputError:
@@ -39,3 +48,23 @@ def _widen_half_weights(graph: Graph) -> None:
         if operator.kind == "DEQUANTIZE" and (half := operator.inputs[0]).is_constant and half.dtype == np.float16:
             operator.output.data = half.values.astype(np.float32)
             graph.operators.remove(operator)
+
+
+def _with_integer_kernels(operator: Operator, precision: Precision) -> list[Operator]:
+    """The same arithmetic in operators that LiteRT can quantise. Layer normalisation is where these turn up."""
+    if not operator.outputs or operator.output.dtype != np.float32:
+        return [operator]
+    inputs, output = operator.inputs, operator.output
+    if operator.kind == "SQUARE":
+        return [Operator("MUL", inputs * 2, [output], make_options("Mul"))]
+    if operator.kind == "SQUARED_DIFFERENCE" and precision == "int16x8":
+        difference = output.derive("difference")
+        return [
+            Operator("SUB", inputs, [difference], make_options("Sub", potScaleInt16=False)),
+            Operator("MUL", [difference] * 2, [output], make_options("Mul")),
+        ]
+    if operator.kind == "DIV" and inputs[1].is_constant and inputs[1].values.all():
+        options = make_options("Mul", fusedActivationFunction=getattr(operator.options, "fusedActivationFunction", 0))
+        reciprocal = inputs[1].derive("reciprocal", data=1 / inputs[1].values)
+        return [Operator("MUL", [inputs[0], reciprocal], [output], options)]
+    return [operator]

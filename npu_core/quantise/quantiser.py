@@ -8,18 +8,16 @@ from npu_core.data import Dataset
 from npu_core.errors import InputError, require_extra
 from npu_core.graph import Model, read_model, write_model
 from npu_core.graph.edges import drop_float_edges
-from npu_core.quantise.calibrate import calibrate_and_quantise, missing_calibration, sample_count
+from npu_core.quantise.calibrate import calibrate_and_quantise, missing_calibration
 from npu_core.quantise.child import run_in_child
 from npu_core.quantise.clusters import clustered_kernels, restore_clusters
 from npu_core.quantise.formats import SourceFormat, source_format
 from npu_core.quantise.framework import convert
-from npu_core.quantise.prepare import fix_batch, prepare_float_model
+from npu_core.quantise.prepare import fix_batch, name_edges_like, prepare_float_model
 from npu_core.quantise.request import Conversion, Precision, Request, Training
 from npu_core.quantise.survey import arithmetic, float_notes
 
 logger = logging.getLogger(__name__)
-
-_FEW_SAMPLES = 100
 
 
 @dataclass(frozen=True)
@@ -93,21 +91,18 @@ def _precision_notes(model: Model, precision: Precision) -> list[str]:
 
 
 def _finish(request: Request, conversion: Conversion) -> Quantised:
-    model, notes = read_model(conversion.model), list(conversion.notes)
-    if not conversion.is_quantised:
-        if request.calibration is None:
-            raise missing_calibration(request.path)
-        prepare_float_model(model)
-        count = sample_count(request.calibration, model.graph.inputs)
-        notes.append(f"Quantised to {request.precision}, with ranges from {count} calibration samples.")
-        if count < _FEW_SAMPLES:
-            notes.append(f"Fewer than {_FEW_SAMPLES} calibration samples may miss part of each range. Supply more.")
-        arguments = write_model(model), request.calibration, request.precision
-        model = read_model(run_in_child("LiteRT's quantiser", calibrate_and_quantise, *arguments))
-    drop_float_edges(model.graph)
+    model = read_model(conversion.model)
+    if conversion.is_quantised:
+        drop_float_edges(model.graph)
+        notes = restore_clusters(model.graph, conversion.clustered_kernels)
+    elif request.calibration is None:
+        raise missing_calibration(request.path)
+    else:
+        prepare_float_model(model, request.precision)
+        arguments = write_model(model), request.calibration, request.precision, conversion.clustered_kernels
+        quantised, notes = run_in_child("LiteRT's quantiser", calibrate_and_quantise, *arguments)
+        model = read_model(quantised)
     fix_batch(model)
-    # Data is matched to inputs by name, and the same data must feed both models.
-    for tensor, original in zip(model.graph.inputs, read_model(conversion.reference).graph.inputs, strict=True):
-        tensor.name = original.name
-    notes += restore_clusters(model.graph, conversion.clustered_kernels) + float_notes(model)
-    return Quantised(write_model(model), conversion.reference, request.source_format, True, tuple(notes))
+    name_edges_like(model.graph, read_model(conversion.reference).graph)
+    all_notes = (*conversion.notes, *notes, *float_notes(model))
+    return Quantised(write_model(model), conversion.reference, request.source_format, True, all_notes)

@@ -7,6 +7,7 @@ from typing import Literal
 from npu_core.data import Dataset
 from npu_core.errors import InputError
 from npu_core.graph import Array
+from npu_core.quantise.clusters import MAX_CLUSTERS
 from npu_core.quantise.formats import SourceFormat
 
 Precision = Literal["int8", "int16x8"]
@@ -25,7 +26,7 @@ class Training:
     def __post_init__(self) -> None:
         for holds, rule in (
             (0 <= self.sparsity < 1, "a sparsity from 0 to below 1"),
-            (self.clusters is None or 3 <= self.clusters <= 255, "from 3 to 255 clusters"),
+            (self.clusters is None or 3 <= self.clusters <= MAX_CLUSTERS, f"from 3 to {MAX_CLUSTERS} clusters"),
             (self.epochs >= 1, "at least one epoch"),
             (0 < self.learning_rate < 1, "a learning rate between 0 and 1"),
             (self.sparsity or self.clusters or self.quantisation_aware, "a sparsity, clusters or quantisation_aware"),

@@ -8,11 +8,12 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 from npu_core.errors import InputError
 from npu_core.graph import read_model
-from npu_core.quantise.calibrate import calibration_samples, missing_calibration
+from npu_core.quantise.calibrate import missing_calibration
 from npu_core.quantise.clusters import clustered_kernels
 from npu_core.quantise.framework import blaming_the_model
 from npu_core.quantise.framework.keras_file import Description, refuse_code, touches_the_host
 from npu_core.quantise.framework.load import load_keras
+from npu_core.quantise.observe import calibration_subset, one_by_one
 from npu_core.quantise.prepare import unknown_shape
 from npu_core.quantise.request import Conversion, Request
 
@@ -27,13 +28,13 @@ def convert_keras(request: Request, description: Description) -> Conversion:
     with blaming_the_model(f"TensorFlow cannot convert {request.path}"):
         function = _trace_keras(model)
         if request.training is None or request.calibration is None:
-            return _export(request, function, model)
-        reference = _converter(function, model).convert()
+            return _export(request, function)
+        reference = _converter(function).convert()
     from npu_core.quantise.framework.training import retrain
 
     with blaming_the_model(f"tensorflow-model-optimization cannot train {request.path}"):
         model, notes = retrain(model, read_model(reference).graph, request.calibration, request.training)
-        return _export(request, _trace_keras(model), model, reference, notes)
+        return _export(request, _trace_keras(model), reference, notes)
 
 
 def convert_saved_model(request: Request) -> Conversion:
@@ -56,7 +57,7 @@ def convert_saved_model(request: Request) -> Conversion:
         return signature(**{spec.name: value for spec, value in zip(specs, inputs, strict=True)})
 
     with blaming_the_model(f"TensorFlow cannot convert {request.path}"):
-        return _export(request, tf.function(run, autograph=False).get_concrete_function(*specs), loaded)
+        return _export(request, tf.function(run, autograph=False).get_concrete_function(*specs))
 
 
 def _single_sample(name: str, tensor: Any) -> Any:
@@ -88,16 +89,17 @@ def _operations(graph: Any) -> set[str]:
     return {node.op for nodes in (graph.node, *(f.node_def for f in graph.library.function)) for node in nodes}
 
 
-def _converter(function: Any, owner: Any) -> Any:
-    # Without `owner` the converter freezes the function; with it, it goes through a SavedModel, which takes seconds
+def _converter(function: Any) -> Any:
+    # Without an owner the converter freezes the function. With one it goes through a SavedModel, which takes seconds
     # and is needed only to keep variables that the model writes.
-    writes_state = any(name.startswith("Assign") for name in _operations(function.graph.as_graph_def()))
-    return tf.lite.TFLiteConverter.from_concrete_functions([function], owner if writes_state else None)
+    owner = None
+    if any(name.startswith("Assign") for name in _operations(function.graph.as_graph_def())):
+        owner = tf.Module()
+        owner.state = list(function.variables)
+    return tf.lite.TFLiteConverter.from_concrete_functions([function], owner)
 
 
-def _export(
-    request: Request, function: Any, owner: Any, reference: bytes | None = None, notes: Sequence[str] = ()
-) -> Conversion:
+def _export(request: Request, function: Any, reference: bytes | None = None, notes: Sequence[str] = ()) -> Conversion:
     is_aware = any(name.startswith("FakeQuant") for name in _operations(function.graph.as_graph_def()))
     if not is_aware and request.calibration is None:
         raise missing_calibration(request.path)
@@ -105,13 +107,13 @@ def _export(
         raise InputError(f"{request.path} was trained for int8, and carries those ranges. Use --precision int8.")
     kernels = clustered_kernels(variable.numpy() for variable in function.variables if variable.shape.rank > 1)
     if not is_aware:
-        model = _converter(function, owner).convert()
+        model = _converter(function).convert()
         return Conversion(reference or model, model, False, kernels, tuple(notes))
-    reference = reference or _converter(function, owner).convert()
-    converter = _converter(function, owner)
+    reference = reference or _converter(function).convert()
+    converter = _converter(function)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if (calibration := request.calibration) is not None:  # for the layers that training left out
         inputs = read_model(reference).graph.inputs
-        converter.representative_dataset = lambda: calibration_samples(calibration, inputs)
+        converter.representative_dataset = lambda: one_by_one(calibration_subset(calibration, inputs), inputs)
     note = "Quantised to int8, with the ranges from quantisation-aware training."
     return Conversion(reference, converter.convert(), True, kernels, (*notes, note))
