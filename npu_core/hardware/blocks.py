@@ -157,6 +157,11 @@ def input_area(block: Volume, kernel: Kernel, upscale: Upscale) -> tuple[int, in
     return -(-rows // factor), -(-columns // factor)
 
 
+def loaded_depth(ifm_depth: int, ifm_bits: int, part_kernel_first: bool) -> int:
+    """The channels that a convolution's input block holds."""
+    return round_up(min(ifm_depth, 16 if part_kernel_first or ifm_bits == 16 else 32), 4 if ifm_bits == 16 else 8)
+
+
 def _doubled_banks(size_bytes: int, multiple: int) -> int:
     return round_up(2 * -(-size_bytes // _BANK_BYTES), multiple)
 
@@ -170,8 +175,7 @@ def fit_block(config: NpuConfig, workload: Workload, block: Volume) -> BlockLayo
         return None
     depth = block.depth
     if work.kind is Kind.CONVOLUTION:
-        shallow = work.part_kernel_first or work.ifm_bits == 16
-        depth = round_up(min(work.ifm_depth, 16 if shallow else 32), 4 if work.ifm_bits == 16 else 8)
+        depth = loaded_depth(work.ifm_depth, work.ifm_bits, bool(work.part_kernel_first))
     rows, columns = input_area(block, work.kernel, work.upscale)
     input_block = Volume(round_up(rows, core.microblock.height), round_up(columns, core.microblock.width), depth)
     input_bytes = input_block.height * input_block.width * round_up(depth * work.ifm_bits // 8, 8)
