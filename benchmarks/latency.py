@@ -1,45 +1,57 @@
-"""Our estimates beside published Ethos-U timings: `python benchmarks/latency.py`, with NPU_GATE_CORPUS set.
-
-Each model is compiled as it is, with Vela's defaults, for the board that it was timed on.
-"""
+"""Our estimates beside published Ethos-U timings. Each model is compiled with Vela's defaults for its board."""
 
 import csv
-import os
 from collections import defaultdict
-from pathlib import Path
+from dataclasses import dataclass
 
+from benchmarks._shared import corpus, header, row
 from npu_core.estimate import Judge
-from npu_core.estimate.calibration import KNOWN_ERROR_PERCENT, LEAST_MODELS, Timing, calibrate, measured_cycles
+from npu_core.estimate.calibration import LEAST_MODELS, Timing, calibrate, measured_cycles
+from npu_core.estimate.stream import estimate_streams
 from npu_core.target import resolve_target
+from npu_core.vela.compiled import read_compiled
 
 # The logs of the last two name no board, so the nearest reference design stands in.
 BOARDS = {"RA8P1": "renesas-ra8p1", "i.MX93": "nxp-imx93", "evaluation kit": "corstone-300", "Ambiq": "corstone-320"}
 
 
-def published_timings(corpus):
-    """(board, timing against the NPU's estimated cycles, estimated CPU cycles) for each published run."""
-    with (corpus / "measurements.tsv").open(encoding="utf-8") as file:
-        for row in csv.DictReader(file, delimiter="\t"):
-            target = resolve_target(next(board for word, board in BOARDS.items() if word in row["platform"]))
-            judged = Judge(target).judge((corpus / "models" / f"{row['model']}.tflite").read_bytes())
-            measured = measured_cycles(row["measured"], target.system.clock_hz)
-            yield target.name, Timing(row["model"], measured, judged.build.cycles), judged.figures.cpu_cycles
+@dataclass(frozen=True)
+class Published:
+    board: str
+    timing: Timing
+    """Against Vela's estimate of the NPU's cycles."""
+    stream_cycles: int
+    cpu_cycles: int
+
+    def error(self, estimate):
+        return self.timing.measured_cycles / estimate - 1
+
+
+def published_timings(folder):
+    with (folder / "measurements.tsv").open(encoding="utf-8") as file:
+        for run in csv.DictReader(file, delimiter="\t"):
+            target = resolve_target(next(board for word, board in BOARDS.items() if word in run["platform"]))
+            judged = Judge(target).judge((folder / "models" / f"{run['model']}.tflite").read_bytes())
+            timing = Timing(run["model"], measured_cycles(run["measured"], target.system.clock_hz), judged.build.cycles)
+            counted = estimate_streams(read_compiled(judged.build.compiled), target).estimated_cycles
+            yield Published(target.name, timing, counted, judged.figures.cpu_cycles)
 
 
 def main():
     by_board = defaultdict(list)
-    print("| Board | Model | Measured cycles | NPU estimate | Measured is | With the CPU's estimate |")
-    print("|---|---|--:|--:|--:|--:|")
-    for board, timing, cpu in published_timings(Path(os.environ["NPU_GATE_CORPUS"])):
-        by_board[board].append(timing)
-        whole = f"{timing.measured_cycles / (timing.estimated_cycles + cpu) - 1:+.0%}" if cpu else ""
-        figures = f"{timing.measured_cycles:,.0f} | {timing.estimated_cycles:,} | {timing.ratio - 1:+.0%} | {whole}"
-        print(f"| {board} | {timing.model} | {figures} |")
-    worst = max(abs(timing.ratio - 1) for timings in by_board.values() for timing in timings)
-    print(f"\nLargest error: {worst:.1%}. Reports state {KNOWN_ERROR_PERCENT:.0f}%.")
+    header("Board", "Model", "Measured cycles", "Against Vela's NPU cycles", "With the CPU's", "Against the stream's")
+    for run in published_timings(corpus()):
+        timing = run.timing
+        by_board[run.board].append(timing)
+        whole = f"{run.error(timing.estimated_cycles + run.cpu_cycles):+.0%}" if run.cpu_cycles else ""
+        errors = f"{timing.ratio - 1:+.0%}", whole, f"{run.error(run.stream_cycles):+.0%}"
+        row(run.board, timing.model, f"{timing.measured_cycles:,.0f}", *errors)
+    print()
+    header("Board", "Models", "Measured / estimated", "Leave-one-out error", "Margin")
     for board, timings in by_board.items():
         if len(timings) >= LEAST_MODELS:
-            print(f"{board}: {calibrate(timings)}")
+            found = calibrate(timings)
+            row(board, found.models, f"{found.ratio:.2f}", f"{found.error:.0%}", f"{found.margin:.0%}")
 
 
 if __name__ == "__main__":

@@ -131,13 +131,13 @@ class Layer(Record):
 class Accuracy(Record):
     metric: Literal["top1", "agreement", "signal", "custom"]
     value: float
-    original: float
-    drop: float
+    original: float | None = Field(description="Null, like all that compares with it, for a file that came compiled.")
+    drop: float | None
     interval: tuple[float, float] | None = Field(description="95% confidence, for `value`.")
-    drop_error: float
+    drop_error: float | None
     samples: int
     agreement: float | None
-    snr_db: float
+    snr_db: float | None
     measured_on: Literal["reference kernels", "simulator"]
     data_sha256: str
 

@@ -85,7 +85,7 @@ class FigureRow:
 
 
 def figure_rows(report: Report) -> list[FigureRow]:
-    rows = []
+    rows: list[FigureRow] = []
     for name in dict.fromkeys((*TITLES, *(budget.budget for budget in report.budgets))):
         budgets = [budget for budget in report.budgets if budget.budget == name]
         value = getattr(report.figures, name, None)
@@ -109,7 +109,7 @@ def _budget_row(budget: Budget) -> FigureRow:
         title,
         value,
         limit,
-        (remark if headroom else "at the limit") + (", within the known error" if budget.within_error else ""),
+        (remark if headroom else "at the limit") + (", within the error" if budget.within_error else ""),
         max(need / have, 0) if have > 0 else 2.0 * (need > 0),
         "failed" if not budget.met else "close" if budget.within_error else "met",
     )
@@ -117,10 +117,9 @@ def _budget_row(budget: Budget) -> FigureRow:
 
 def accuracy_sentence(accuracy: Accuracy) -> str:
     interval = f" (95%: {accuracy.interval[0]:.1f} to {accuracy.interval[1]:.1f})" if accuracy.interval else ""
-    return (
-        f"{accuracy.value:.2f}% {_METRICS[accuracy.metric]}{interval} on {counted(accuracy.samples, 'sample')}; "
-        f"the model as given has {accuracy.original:.2f}%."
-    )
+    original = "" if accuracy.original is None else f"; the model as given has {accuracy.original:.2f}%"
+    samples = counted(accuracy.samples, "sample")
+    return f"{accuracy.value:.2f}% {_METRICS[accuracy.metric]}{interval} on {samples}{original}."
 
 
 def estimate_sentence(estimate: Estimate) -> str:
@@ -148,7 +147,7 @@ def layer_cells(layer: Layer, npu: str) -> list[str]:
     use, bits = mac_use(layer, npu), bits_per_weight(layer)
     return [
         layer.kind + (f" ×{layer.pieces}" if layer.pieces > 1 else ""),
-        "NPU" if layer.on_npu else "CPU",
+        "CPU" if not layer.on_npu else "folded" if layer.cycles == 0 else "NPU",
         "?" if layer.cycles is None else f"{layer.cycles:,}",
         f"{1 - (layer.compute_cycles or 0) / layer.cycles:.0%}" if layer.on_npu and layer.cycles else "",
         f"{use:.0%}" if use else "",

@@ -1,5 +1,6 @@
 """Turns what npu_core found into the records of a report."""
 
+import re
 from collections import defaultdict
 from dataclasses import asdict, replace
 
@@ -198,8 +199,9 @@ def _cpu_layer(operators: list[Operator], refusals: dict[str, str], cpu_scale: f
     first, costs = operators[0], [cpu_cycles(operator) for operator in operators]
     cycles = None if None in costs else round(cpu_scale * sum(cost or 0 for cost in costs))
     reason = refusals.get(first.layer, "Unsupported opType" if refusals else "The compiled file leaves it on the CPU")
+    reason = re.sub(r"\.{2,}", ".", reason.partition(". IF ")[0])  # some go on to print the whole rule, as pseudocode
     if any(tensor.dtype.kind == "f" for tensor in first.inputs + first.outputs):
-        reason = f"It works on float values, and the NPU only on integers (Vela: {reason})"
+        reason = "It works on float values, and the NPU only on integers"
     elif reason.startswith("Unsupported opType"):
         reason = f"Vela has no {first.label} for this NPU"
     return report.Layer(

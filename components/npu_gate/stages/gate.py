@@ -4,7 +4,7 @@ import marshal
 from pathlib import Path
 
 import npu_gate
-from npu_core.estimate.calibration import KNOWN_ERROR_PERCENT
+from npu_core.estimate.calibration import KNOWN_ERROR_PERCENT, STREAM_ERROR_PERCENT
 from npu_core.vela.options import command_arguments
 from npu_gate.firmware import bundle_files, operator_violations
 from npu_gate.report import model as report
@@ -53,14 +53,15 @@ def _judge(work: Work, evidence: Evidence, context: Context, ini_path: Path) -> 
     verification = history.verification or _verification(evidence, context)
     accuracy = _accuracy(work, evidence, verification, context)
     figures = describe.describe_figures(
-        evidence.figures, accuracy and accuracy.value, has_cycles=evidence.npu_cycles is not None
+        evidence.figures, accuracy.value if accuracy else None, has_cycles=evidence.npu_cycles is not None
     )
     calibration = context.timing_calibration
+    published = KNOWN_ERROR_PERCENT if build else STREAM_ERROR_PERCENT
     estimate = report.Estimate(
         method=evidence.method,
         npu_cycles=evidence.npu_cycles,
         cpu_cycles=evidence.figures.cpu_cycles,
-        known_error_percent=round(100 * calibration.error, 1) if calibration else KNOWN_ERROR_PERCENT,
+        known_error_percent=round(100 * calibration.error, 1) if calibration else published,
         calibration=str(calibration) if calibration else None,
     )
     system = describe.describe_target(target)
@@ -117,7 +118,7 @@ def _against_baseline(verdict: report.Report, settings: Settings) -> report.Repo
 
 
 def _firmware(evidence: Evidence, verdict: report.Report, context: Context) -> dict[str, bytes]:
-    source = evidence.build and evidence.build.model
+    source = evidence.build.model if evidence.build else None
     facts = verdict.model_dump_json(include={"target", "compiler", "memory", "verification"})
     inputs = ("firmware", evidence.data, source or b"", facts)
     files: dict[str, bytes] = marshal.loads(

@@ -55,7 +55,7 @@ class _Scale:
         power = 10 ** math.floor(math.log10(rough))
         step = self.unit * power * next(n for n in (1, 2, 5, 10) if n * power >= rough)
         first = math.floor(low / step)
-        self.ticks = [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+        self.ticks: list[float] = [n * step for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
         self.axis, self.start, self.end = axis, start, end
 
     def __call__(self, value: float) -> float:

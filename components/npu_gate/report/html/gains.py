@@ -65,7 +65,7 @@ def _limits(report: Report, figure: str) -> list[Rule]:
     if figure == "cycles":
         cycles_per_ms = report.target.clock_hz / 1000
         rules += [Rule(rule.value * cycles_per_ms, rule.label) for rule in limit_rules(report, "latency_ms")]
-    if figure == "accuracy" and report.accuracy:
+    if figure == "accuracy" and report.accuracy and report.accuracy.original is not None:
         original = report.accuracy.original
         rules += [Rule(original - rule.value, rule.label) for rule in limit_rules(report, "accuracy_drop")]
     return rules

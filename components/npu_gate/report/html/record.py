@@ -11,11 +11,12 @@ from npu_gate.report.model import Memory, Report
 def checks_section(report: Report) -> Markup:
     accuracy, verification, pairs = report.accuracy, report.verification, []
     if accuracy:
+        drop, error, snr = accuracy.drop, accuracy.drop_error or 0, accuracy.snr_db
         pairs = [
             ("Accuracy", wording.accuracy_sentence(accuracy)),
-            ("Drop", f"{accuracy.drop:.2f} points, with a standard error of {accuracy.drop_error:.2f}"),
+            ("Drop", "" if drop is None else f"{drop:.2f} points, with a standard error of {error:.2f}"),
             ("Same answer", "" if accuracy.agreement is None else f"on {accuracy.agreement:.2f}% of the samples"),
-            ("Signal to noise", f"{accuracy.snr_db:.1f} dB against the model as given"),
+            ("Signal to noise", "" if snr is None else f"{snr:.1f} dB against the model as given"),
             ("Measured on", f"the {accuracy.measured_on}"),
         ]
     simulation = [("Simulation", verification.summary), ("Cause", verification.cause or "")]

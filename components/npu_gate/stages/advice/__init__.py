@@ -1,11 +1,16 @@
 """What to change, ranked by gain. A gain is measured by compiling again wherever the change can be made here."""
 
+import logging
+from collections.abc import Callable, Iterator
+
 from npu_gate.report.model import Advice, Report
 from npu_gate.stages.advice import budgets, layers, options
-from npu_gate.stages.advice.case import Case
+from npu_gate.stages.advice.case import Case, Ranked
 from npu_gate.stages.context import Context
 from npu_gate.stages.reuse import compile_inputs, reused
 from npu_gate.stages.work import Work
+
+log = logging.getLogger(__name__)
 
 MOST_ADVICE = 8
 # In the order in which they get to spend the compilations.
@@ -33,7 +38,9 @@ def advise(work: Work, report: Report, context: Context) -> tuple[Advice, ...]:
 
     def compute() -> tuple[Advice, ...]:
         case = Case(work, report, context, may_compile=may_compile)
-        found = sorted((item for adviser in _ADVISERS for item in adviser(case)), key=lambda item: -item.weight)
+        found = sorted(
+            (item for adviser in _ADVISERS for item in _consult(adviser, case)), key=lambda item: -item.weight
+        )
         return tuple(item.advice for item in found[:MOST_ADVICE])
 
     if not may_compile:
@@ -41,3 +48,11 @@ def advise(work: Work, report: Report, context: Context) -> tuple[Advice, ...]:
     facts = report.model_dump_json(exclude={"provenance", "baseline", "compiler"})
     inputs = ("advice", work.model or b"", work.history.options, facts, context.settings.search)
     return reused(context, tuple[Advice, ...], (*inputs, *compile_inputs(context)), compute)
+
+
+def _consult(adviser: Callable[[Case], Iterator[Ranked]], case: Case) -> list[Ranked]:
+    try:
+        return list(adviser(case))
+    except Exception as error:  # the verdict is sound already, and an experiment on an odd graph must not lose it
+        log.warning("Some advice is missing, because %s failed: %r", adviser.__name__, error)
+        return []

@@ -5,14 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npu_core.graph import Graph, Operator, layer_name
+from npu_core.graph import Graph, Operator, Tensor, layer_name
 from npu_core.schedule.layout import BRICK_DEPTH, Layout
 from npu_gate.report.model import Layer
 from npu_gate.report.wording import counted, listed, short_name
 from npu_gate.stages.advice.case import WORTHWHILE, Case, Ranked, remark
 from npu_gate.units import format_bytes
 
-_SHAPE_ARITHMETIC = {"SHAPE", "PACK", "STRIDED_SLICE", "RESHAPE", "REDUCE_PROD", "GATHER", "CONCATENATION", "FILL"}
 _CONVERSIONS = {"QUANTIZE", "DEQUANTIZE"}
 _STATE = {"VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "CALL_ONCE"}  # bookkeeping, which no NPU does
 _BETWEEN_NCHW_AND_NHWC = ([0, 2, 3, 1], [0, 3, 1, 2])
@@ -59,13 +58,14 @@ def padded_channels(case: Case) -> Iterator[Ranked]:
     after = None
     if case.compiles_left > 0:
         from npu_core.schedule.rules.channel_groups import Channels
-        from npu_core.schedule.rules.rule import Scene
+        from npu_core.schedule.rules.rule import Edit, Scene
 
         scene = Scene((model := case.model.copy()).graph, case.context.target)
         shared = Channels(scene)
         groups = {g for g in shared.groups.values() if g.channels == channels and not g.is_fixed}
         if any(tensor.name == worst.name for group in groups for tensor in group.tensors):
-            scene.make(shared.select(dict.fromkeys(groups, np.arange(fewer)), {}, fact))
+            replacements, _ = shared.select(dict.fromkeys(groups, np.arange(fewer)), {})
+            scene.make(Edit(replacements, fact))
             after = case.compile(model)
     if found := case.gain(f"Training with {fewer} in place of {channels}", after, fact):
         yield found
@@ -78,9 +78,9 @@ def padded_channels(case: Case) -> Iterator[Ranked]:
 
 def _shape_layers(case: Case) -> list[Layer]:
     """What the CPU runs only to work out a shape, or because a shape is worked out."""
-    graph, computed, found = case.model.graph, set(), set()
+    graph, computed, found = case.model.graph, set[Tensor](), set[tuple[str, str]]()
     for operator in graph.operators:
-        if operator.kind == "SHAPE" or (operator.kind in _SHAPE_ARITHMETIC and computed & set(operator.inputs)):
+        if operator.kind == "SHAPE" or not computed.isdisjoint(operator.inputs):
             found.add((operator.layer, operator.label))
             computed |= {t for t in operator.outputs if t.quantisation is None and t.dtype.kind == "i"}
     return [layer for layer in case.on_cpu if (layer.name, layer.kind) in found]
@@ -94,7 +94,9 @@ def _with_rule(case: Case, name: str, fact: str) -> Ranked | None:
 
     rule = {"shapes": static_shapes.RULE, "transposes": transposes.RULE}[name]
     rewritten = rule.apply(case.model, case.context.target)
-    return rewritten and case.gain("`--search full` rewrites that exactly, which", case.compile(rewritten.model), fact)
+    if rewritten is None:
+        return None
+    return case.gain("`--search full` rewrites that exactly, which", case.compile(rewritten.model), fact)
 
 
 def dynamic_shapes(case: Case) -> Iterator[Ranked]:
@@ -141,7 +143,8 @@ def _float_layers(case: Case) -> list[Layer]:
     in_float = {
         (operator.layer, operator.label)
         for operator in case.model.graph.operators
-        if operator.kind not in _CONVERSIONS and any(tensor.dtype.kind == "f" for tensor in operator.activations)
+        if operator.kind not in _CONVERSIONS
+        and any(tensor.dtype.kind == "f" for tensor in operator.activations + operator.outputs)
     }
     return [layer for layer in case.on_cpu if (layer.name, layer.kind) in in_float]
 
