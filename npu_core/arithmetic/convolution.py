@@ -74,7 +74,7 @@ class Convolution:
         window, weights = self._window, self._weights.astype(np.int64)
         # BLAS is exact for as long as every partial sum is an integer that a double can hold.
         exact = 2.0 ** (8 * x.itemsize + 1) * np.abs(weights).sum(axis=(1, 2, 3)).max() < 2.0**53
-        number = np.float64 if exact else np.int64
+        number: Any = np.float64 if exact else np.int64
         padded, factors = window.pad(x.astype(number) - self._zero_point, 0), weights.astype(number)
         total = np.zeros((len(x), *window.output, len(weights)), number)
         for row, column in itertools.product(*map(range, window.kernel)):
@@ -86,9 +86,10 @@ class Convolution:
 def _aligned(size: int, dtype: Any) -> NDArray[Any]:
     """An empty array that starts on a cache line, so that no vector in it straddles two."""
     length = size * np.dtype(dtype).itemsize
-    raw = np.empty(length + 64, np.uint8)
+    raw: NDArray[Any] = np.empty(length + 64, np.uint8)
     start = -raw.ctypes.data % 64
-    return raw[start : start + length].view(dtype)
+    aligned: NDArray[Any] = raw[start : start + length].view(dtype)
+    return aligned
 
 
 class _Compiled:

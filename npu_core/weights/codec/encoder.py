@@ -56,7 +56,8 @@ def _write_section(values: NDArray[np.int16], words: NDArray[np.int64], position
         places = np.flatnonzero(values != 0) if counts[0] < len(values) else np.zeros(1, np.intp)
         counts[0] -= len(values) - len(places)
         # The zeros before the first weight, and after each.
-        values, runs = values[places], np.diff(np.concatenate(([-1], places, [len(values)]), dtype=np.int32)) - 1
+        edges = np.concatenate(([-1], places, [len(values)])).astype(np.int32)
+        values, runs = values[places], edges[1:] - edges[:-1] - 1
     palette = choose_palette(counts)
     indices = palette.indices.astype(np.uint16).take(values)
     for start, stop, run_shift, code in _slices(values, runs, palette):

@@ -58,5 +58,5 @@ def decode_fast_stream(stream: bytes) -> NDArray[np.int16]:
     entries = np.unpackbits(header[_OFFSET_BYTE + 1 :], bitorder="little").reshape(_TABLE_ENTRIES, _ENTRY_BITS)
     table = unfold(entries @ (1 << np.arange(_ENTRY_BITS)))
     bits = 2 if header[0] == _SMALL_TABLE else 4
-    weights_of_byte = table[np.arange(256)[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1]
+    weights_of_byte: NDArray[np.int16] = table[np.arange(256)[:, None] >> np.arange(0, 8, bits) & (1 << bits) - 1]
     return weights_of_byte.take(body, axis=0).ravel()

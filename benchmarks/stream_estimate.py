@@ -1,0 +1,85 @@
+"""Cycles from the command stream beside Vela's own; with --rules, whether each rewrite's gain shows in the counts."""
+
+import argparse
+import statistics
+
+from benchmarks._shared import corpus, header, row
+from npu_core.estimate.stream import estimate_streams
+from npu_core.graph import read_model, write_model
+from npu_core.schedule.rules import RULES
+from npu_core.target import resolve_target
+from npu_core.vela import Compiler, VelaOptions
+from npu_core.vela.compiled import read_compiled
+
+SYSTEMS = [
+    ("ethos-u55-256", "Shared_Sram", "Performance"),
+    ("ethos-u55-128", "Shared_Sram", "Size"),
+    ("ethos-u55-64", "Sram_Only", "Performance"),
+    ("ethos-u65-256", "Dedicated_Sram_384KB", "Performance"),
+    ("ethos-u65-512", "Shared_Sram", "Performance"),
+    ("ethos-u85-256", "Dedicated_Sram_384KB", "Performance"),
+    ("ethos-u85-1024", "Shared_Sram", "Performance"),
+]
+LEAST_GAIN = 1.02
+
+
+def measure(model, target, strategy="Performance"):
+    build = Compiler(target).compile(model, VelaOptions(strategy))
+    compiled = read_compiled(build.compiled)
+    return build, estimate_streams(compiled, target), len(compiled.cpu_operators)
+
+
+def errors(paths):
+    header("NPU", "Memory mode", "Strategy", "Median error", "Mean error", "Within 10%", "Lowest", "Highest")
+    for npu, memory_mode, strategy in SYSTEMS:
+        target, found = resolve_target(npu, memory_mode=memory_mode), {}
+        for path in paths:
+            build, estimate, _ = measure(path.read_bytes(), target, strategy)
+            found[path.stem] = estimate.estimated_cycles / build.cycles - 1
+        sizes = [abs(error) for error in found.values()]
+        extremes = (f"{found[name]:+.0%} {name}" for name in (min(found, key=found.get), max(found, key=found.get)))
+        within = f"{sum(size <= 0.1 for size in sizes)} of {len(sizes)}"
+        row(
+            npu,
+            memory_mode,
+            strategy,
+            f"{statistics.median(sizes):.1%}",
+            f"{statistics.mean(sizes):.1%}",
+            within,
+            *extremes,
+        )
+
+
+def figures(build, estimate):
+    moved = sum(estimate.read_bytes.values()) + sum(estimate.written_bytes.values())
+    return build.cycles, estimate.counted_cycles, estimate.macs, estimate.output_values, moved
+
+
+def rules(paths, target):
+    """Each rule alone, wherever Vela finds that it gains. Gains are before ÷ after."""
+    header("Rule", "Model", "Vela's cycles", "Counted cycles", "MACs", "Values computed", "Bytes moved", "Borne out")
+    for path in paths:
+        model, before = read_model(path.read_bytes()), None
+        for rule in RULES:
+            if rewritten := rule.apply(model, target):
+                before = before or measure(path.read_bytes(), target)
+                after = measure(write_model(rewritten.model), target)
+                gains = [old / max(new, 1) for old, new in zip(figures(*before[:2]), figures(*after[:2]), strict=True)]
+                if gains[0] >= LEAST_GAIN and after[2] == before[2]:
+                    row(rule.name, path.stem, *(f"{gain:.2f}" for gain in gains), "yes" if gains[1] > 1 else "NO")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rules", metavar="TARGET")
+    parser.add_argument("--models", default="*", metavar="GLOB")
+    arguments = parser.parse_args()
+    paths = sorted((corpus() / "models").glob(f"{arguments.models}.tflite"))
+    if arguments.rules:
+        rules(paths, resolve_target(arguments.rules))
+    else:
+        errors(paths)
+
+
+if __name__ == "__main__":
+    main()
