@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from npu_core.hardware import decode_u55, decode_u85
 from npu_core.hardware.commands import Command, read_commands
-from npu_core.hardware.operations import Branch, Kind, Operation, Program, Stop, Wait
+from npu_core.hardware.operations import Branch, Compute, Kind, Operation, Program, Stop, Storage, Wait
 from npu_core.hardware.payload import Family, NpuConfig, StreamError, read_payload
 from npu_core.hardware.registers import Registers
 
@@ -15,6 +17,7 @@ _KINDS = {
     "OP_ELEMENTWISE": Kind.ELEMENTWISE,
     "OP_RESIZE": Kind.RESIZE,
 }
+_MOVING = frozenset({"IFM_BASE0", "OFM_BASE0", "BLOCKDEP"})
 _WITHOUT_EFFECT = ("OP_IRQ", "OP_PMU_MASK")
 
 
@@ -27,10 +30,15 @@ def decode(payload: bytes) -> Program:
     parts = read_payload(payload)
     registers = Registers()
     operations: list[Operation] = []
+    previous = None  # The last operation's command, until a register outside _MOVING changes.
     for command in read_commands(parts.stream, parts.config.family):
         if not command.is_operation:
             registers.set(command)
+            previous = previous if command.name in _MOVING else None
+        elif command[1:] == previous and isinstance(operations[-1], Compute):
+            operations.append(_moved(operations[-1], registers, command.offset))
         elif command.name not in _WITHOUT_EFFECT:
+            previous = command[1:]
             try:
                 operations.append(_operation(registers, command, parts.config))
             except StreamError as error:
@@ -38,6 +46,15 @@ def decode(payload: bytes) -> Program:
     if not operations or not isinstance(operations[-1], Stop):
         raise StreamError("The command stream does not end with OP_STOP, so the NPU would never finish.")
     return Program(parts.config, tuple(operations), parts.separate_io_regions)
+
+
+def _moved(operation: Compute, registers: Registers, offset: int) -> Compute:
+    """The same operation at other addresses, which is most of a long stream and quicker than decoding it afresh."""
+    ifm, ofm = (
+        replace(fm, bases=(registers.address(name), *fm.bases[1:])) if fm.storage is Storage.MEMORY else fm
+        for name, fm in (("IFM_BASE0", operation.ifm), ("OFM_BASE0", operation.ofm))
+    )
+    return replace(operation, offset=offset, ifm=ifm, ofm=ofm, block_dependency=registers["BLOCKDEP"])
 
 
 def _operation(registers: Registers, command: Command, config: NpuConfig) -> Operation:

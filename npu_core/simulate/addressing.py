@@ -49,6 +49,20 @@ class Placed(NamedTuple):
             values[where] = part.reshape(*part.shape[:3], -1)
         return values
 
+    def coincides_with(self, other: Placed) -> bool:
+        """Whether each value has the same bytes in both."""
+        if (self.shape, self.dtype.itemsize) != (other.shape, other.dtype.itemsize):
+            return False
+        return self.pieces == other.pieces or np.array_equal(self._addresses(), other._addresses())
+
+    def _addresses(self) -> Array:
+        addresses, size = np.empty((1, *self.shape), np.int64), self.dtype.itemsize
+        for where, extent in self.pieces:
+            grids = np.indices((*extent.counts, extent.run // size), sparse=True)
+            offsets = sum(grid * stride for grid, stride in zip(grids, (*extent.strides, size), strict=True))
+            addresses[where] = extent.start + np.reshape(offsets, (*extent.counts[:2], -1))
+        return addresses
+
     def store(self, values: Array) -> None:
         for where, extent in self.pieces:
             extent.write(values[where].reshape(len(values), *extent.counts, -1))

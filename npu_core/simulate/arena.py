@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
 import numpy as np
 
 from npu_core import limits
-from npu_core.graph import Array, Tensor
+from npu_core.graph import Array, Graph, Tensor
 from npu_core.hardware.operations import INTERNAL_REGION
 from npu_core.hardware.payload import NpuConfig
 from npu_core.simulate.errors import Fault, Unsupported
@@ -30,7 +32,7 @@ class Arena:
     def __init__(self, compiled: CompiledModel) -> None:
         # Where there is a separate cache, the driver points region 2 at it, whatever the plan says.
         caches = {call.fast_scratch for call in compiled.calls if call.fast_scratch is not call.scratch}
-        offsets = {
+        self._offsets = offsets = {
             tensor: offset
             for tensor, offset in compiled.arena_offsets.items()
             if tensor not in caches and not tensor.is_constant
@@ -76,10 +78,32 @@ class Arena:
 
     def regions(self, call: NpuCall, config: NpuConfig) -> dict[int, Region]:
         """The driver sets a base pointer to each tensor after the command stream, inputs first."""
-        tensors = [*call.operator.inputs[1:], *call.operator.outputs][:_NPU_REGIONS]
-        regions = {index: self._place_apart(tensor, f"tensor {tensor.name!r}") for index, tensor in enumerate(tensors)}
+        tensors = [*call.operator.inputs[1:], *call.operator.outputs]
+        places = [self._place_apart(tensor, f"tensor {tensor.name!r}") for tensor in tensors]
+        regions = dict(enumerate(places[:_NPU_REGIONS]))
+        # Vela undersizes the scratch tensor of a 64-bit ARG_MAX, but the runtime also makes room for each output.
+        scratch = regions[1]
+        ends = [place.base + place.size for place in places if place.memory is scratch.memory]
+        regions[1] = Region(scratch.memory, scratch.base, max(ends) - scratch.base)
         internal = self._allocate("internal", config.shram_banks * 1024 or _U85_TABLE_RAM_BYTES)
         return {**regions, INTERNAL_REGION: Region(internal, 0, internal.size)}
+
+    def check_plan(self, graph: Graph) -> None:
+        """Tensors that are needed at the same time may be one and the same, but may not overlap in part."""
+        last_use = {tensor: index for index, operator in enumerate(graph.operators) for tensor in operator.inputs}
+        last_use |= dict.fromkeys(graph.outputs, len(graph.operators))
+        live = list(graph.inputs)
+        for index, operator in enumerate(graph.operators):
+            live = [
+                t for t in (*live, *operator.outputs) if last_use.get(t, 0) > index and t.nbytes and t in self._offsets
+            ]
+            spans = {(self._offsets[tensor], self._offsets[tensor] + tensor.nbytes): tensor for tensor in live}
+            for first, second in pairwise(sorted(spans)):
+                if second[0] < first[1]:
+                    raise Fault(
+                        f"The memory plan lets the tensors {spans[first].name!r} and {spans[second].name!r} overlap "
+                        "while both are needed."
+                    )
 
     def reset(self, samples: int) -> None:
         """As after loading the model: nothing is written but the variables."""

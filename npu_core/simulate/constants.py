@@ -44,7 +44,7 @@ class Constants:
         operation = output.operation
         depthwise = operation.kind is Kind.DEPTHWISE
         shape = (operation.shape.depth, *operation.kernel[:2], 1 if depthwise else operation.ifm.shape.depth)
-        layout, window = self._layout(operation), window_of(operation)
+        layout, window = weight_layout(self._config, operation), window_of(operation)
         volume = (streams, shape, layout)
         if volume not in self._weights:
             self._weights[volume] = decode_weights(streams, shape, layout)
@@ -56,24 +56,25 @@ class Constants:
             self._convolutions[key] = convolution, requantiser is not None
         return self._convolutions[key]
 
-    def _layout(self, operation: Compute) -> WeightLayout:
-        weights, kernel = operation.weights, operation.kernel
-        assert weights is not None
-        if operation.ifm.bits > 16:
-            raise Fault(f"it convolves {operation.ifm.bits}-bit values")
-        traversal = Traversal.PART_KERNEL_FIRST if weights.part_kernel_first else Traversal.DEPTH_FIRST
-        microblock_depth = None
-        if operation.microblock is not None:
-            height, width = operation.microblock
-            microblock_depth = self._config.macs // (_U85_MACS_PER_MICROBLOCK_CELL * height * width)
-        return WeightLayout(
-            self._config.name,
-            Traversal.DEPTHWISE if operation.kind is Kind.DEPTHWISE else traversal,
-            operation.block.depth,
-            operation.ifm.bits,
-            dilation=kernel[4:],
-            stride=kernel[2:4],
-            ofm_microblock_depth=microblock_depth,
-            sparse=weights.sparse,
-            fast=weights.fast,
-        )
+
+def weight_layout(config: NpuConfig, operation: Compute) -> WeightLayout:
+    weights, kernel = operation.weights, operation.kernel
+    assert weights is not None
+    if operation.ifm.bits > 16:
+        raise Fault(f"it convolves {operation.ifm.bits}-bit values")
+    traversal = Traversal.PART_KERNEL_FIRST if weights.part_kernel_first else Traversal.DEPTH_FIRST
+    microblock_depth = None
+    if operation.microblock is not None:
+        height, width = operation.microblock
+        microblock_depth = config.macs // (_U85_MACS_PER_MICROBLOCK_CELL * height * width)
+    return WeightLayout(
+        config.name,
+        Traversal.DEPTHWISE if operation.kind is Kind.DEPTHWISE else traversal,
+        operation.block.depth,
+        operation.ifm.bits,
+        dilation=kernel[4:],
+        stride=kernel[2:4],
+        ofm_microblock_depth=microblock_depth,
+        sparse=weights.sparse,
+        fast=weights.fast,
+    )

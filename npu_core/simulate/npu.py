@@ -18,6 +18,7 @@ from npu_core.simulate.hazards import InFlight
 from npu_core.simulate.memory import Region
 from npu_core.simulate.output import OutputUnit
 from npu_core.simulate.pointwise import Tabulator
+from npu_core.simulate.runs import join_runs
 from npu_core.simulate.spatial import pool, resize, upscaled
 from npu_core.simulate.steps import Step, prepare
 from npu_core.simulate.transfer import transfer
@@ -31,6 +32,9 @@ class Npu:
     def __init__(self, program: Program, regions: Mapping[int, Region], constants: Constants) -> None:
         self._program, self._family = program, program.config.family
         self._space, self._constants = AddressSpace(regions), constants
+        # A branch could land in the middle of a run.
+        branches = any(isinstance(operation, Branch) for operation in program.operations)
+        self._operations = program.operations if branches else tuple(join_runs(program.operations))
         self._steps: dict[int, Step] = {}
         self._tabulator = Tabulator()
         self._chain_buffers: dict[int, Array] = {}
@@ -39,7 +43,7 @@ class Npu:
         self._last_result: Array | None = None
 
     def run(self) -> None:
-        operations = self._program.operations
+        operations = self._operations
         in_flight = InFlight(self._program.config)
         self._chain_buffers, self._in_chain, self._accumulators, self._last_result = {}, False, None, None
         index = loops = 0
@@ -75,7 +79,7 @@ class Npu:
     def _branch(self, branch: Branch, loops: int) -> int:
         if loops > MAX_BACKWARD_BRANCHES:
             raise Unsupported(f"it is still looping after {MAX_BACKWARD_BRANCHES:,} turns")
-        for index, operation in enumerate(self._program.operations):
+        for index, operation in enumerate(self._operations):
             if operation.offset >= branch.target:
                 return index
         raise Fault("its target is beyond the end of the stream")

@@ -40,12 +40,14 @@ class Simulator:
         self.cpu_operators: tuple[Operator, ...] = parts.cpu_operators
         constants: dict[NpuConfig, Constants] = {}
         for call, program in zip(parts.calls, self.programs, strict=True):
-            if program.separate_io_regions and (len(call.inputs), len(call.operator.outputs)) != (1, 1):
+            if program.separate_io_regions:
                 raise Unsupported(
-                    "The model was compiled with --separate-io-regions and has several inputs or outputs."
+                    "The model was compiled with --separate-io-regions, which needs a runtime of its own."
                 )
             shared = constants.setdefault(program.config, Constants(program.config))
             self._npus[call.operator] = Npu(program, self._arena.regions(call, program.config), shared)
+        for graph in self._model.subgraphs:
+            self._arena.check_plan(graph)
         self._stateful = self._arena.has_variables or any(op.kind in _IN_SEQUENCE for op in parts.cpu_operators)
         self._batch = 1 if self._stateful else self._batch_size()
         self._handles: dict[Tensor, object] = {}
@@ -89,7 +91,11 @@ class Simulator:
         if len(arrays) != len(tensors) or not tensors:
             raise InputError(f"The model takes {len(tensors)} inputs, but {len(arrays)} were given.")
         for position, (tensor, values) in enumerate(zip(tensors, arrays, strict=True)):
-            if values.dtype != tensor.dtype or not values.ndim or values.size != len(values) * tensor.size:
+            if (
+                values.dtype != tensor.dtype
+                or not values.ndim
+                or _squeezed(values.shape[1:]) != _squeezed(tensor.shape)
+            ):
                 raise InputError(
                     f"Input {position} ({tensor.name!r}) must be {tensor.dtype} of shape "
                     f"(samples, {', '.join(map(str, tensor.shape))}), not {values.dtype} of shape {values.shape}."
@@ -155,6 +161,10 @@ class Simulator:
                     return
                 values = self._call(options.bodySubgraphIndex, values, nesting)
             raise Unsupported(f"The loop {operator.layer!r} is still running after {MAX_BACKWARD_BRANCHES:,} turns.")
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [length for length in shape if length != 1]
 
 
 def _agreed(conditions: Array) -> bool:

@@ -56,11 +56,13 @@ def prepare(operation: Compute, space: AddressSpace, config: NpuConfig) -> Step:
     _check_shram(operation, config)
     reads = [*weights, *scales, *filter(None, [table])]
     writes = ofm.extents if ofm else []
-    _check_apart(writes, "weights or scales", reads)
+    if clash := _first_overlap(writes, reads):
+        raise Fault(f"its output overwrites its own weights or scales, {clash}")
     for operand in filter(None, (ifm, ifm2)):
         reads += operand.extents
-        if not (ofm and _is_pointwise(operation) and operand.pieces == ofm.pieces):
-            _check_apart(writes, operand.what, operand.extents)
+        clash = _first_overlap(writes, operand.extents)
+        if clash and ofm and not (_is_pointwise(operation) and operand.coincides_with(ofm)):
+            raise Fault(f"its output overwrites its own {operand.what}, {clash}")
     footprint = Footprint(operation.offset, reads, [*writes, *filter(None, [spoils])])
     return Step(ifm, ifm2, ofm, weights, scales, table, spoils, footprint)
 
@@ -77,12 +79,9 @@ def _is_pointwise(operation: Compute) -> bool:
     )
 
 
-def _check_apart(writes: list[Extent], what: str, reads: list[Extent]) -> None:
+def _first_overlap(writes: list[Extent], reads: list[Extent]) -> Extent | None:
     """The NPU writes one block while it reads the next, whereas the simulator reads everything first."""
-    for written in writes:
-        for read in reads:
-            if written.overlaps(read):
-                raise Fault(f"its output, {written}, overwrites its own {what}, {read}")
+    return next((read for read in reads for written in writes if written.overlaps(read)), None)
 
 
 def _check_sizes(operation: Compute) -> None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npu_core.evaluate import Evaluator
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, read_model, write_model
@@ -35,9 +35,14 @@ class Cause:
     lowering: Lowering | None
     """None if the difference is more than any known lowering makes, which points to a fault in the compiler."""
 
+    moved_by: tuple[str, ...] = ()
+    """The operators just before it that only move data. They cannot be told apart from it."""
+
     def __str__(self) -> str:
         size = f"by up to {self.difference.largest:g} in {_percent(self.difference.share)} of its values"
         why = f"Vela's lowering, {self.lowering.name}: {self.lowering.reason}" if self.lowering else "no known lowering"
+        if self.moved_by and not self.lowering:
+            why += f" of it or of the {' and '.join(self.moved_by)} before it"
         return f"{self.kind} {self.layer!r} (operator {self.index}) differs {size}, from {why}"
 
 
@@ -66,7 +71,7 @@ def _percent(share: float) -> str:
 
 
 def trace(model: bytes, outputs: Sequence[Array], inputs: Sequence[Array], compile_model: Compile) -> Trace:
-    """Explain `outputs`, which a build of `model` gave for `inputs`. `compile_model` should use that build's options."""
+    """Explain `outputs`, which a build of `model` gave for `inputs`. `compile_model` has that build's options."""
     parsed = read_model(model)
     graph = parsed.graph
 
@@ -113,7 +118,10 @@ def _live_after(graph: Graph, count: int) -> list[Tensor]:
 
 def _local_causes(graph: Graph, values: dict[Tensor, Array]) -> Iterator[Cause]:
     """Also fills in the `values` that were not made outputs."""
+    moves: dict[Tensor, tuple[str, ...]] = {}
     for index, operator in enumerate(graph.operators):
+        moved_by = tuple(dict.fromkeys(kind for tensor in operator.inputs for kind in moves.get(tensor, ())))
+        moves |= {tensor: (*moved_by, operator.kind) for tensor in operator.outputs if tensor not in values}
         reads = [tensor for tensor in dict.fromkeys(operator.activations) if not tensor.is_variable]
         if not operator.outputs or operator.kind in _HAVE_NO_KERNEL_ALONE:
             continue
@@ -123,7 +131,7 @@ def _local_causes(graph: Graph, values: dict[Tensor, Array]) -> Iterator[Cause]:
         differences = [_difference(tensor, values.setdefault(tensor, theirs), theirs) for tensor, theirs in pairs]
         worst = max(differences, key=lambda difference: difference.largest)
         if worst.share:
-            yield _cause(index, operator, worst, LOWERINGS.get(operator.kind, _UNLISTED))
+            yield replace(_cause(index, operator, worst, LOWERINGS.get(operator.kind, _UNLISTED)), moved_by=moved_by)
 
 
 def _cause(index: int, operator: Operator, difference: Difference, lowering: Lowering) -> Cause:
