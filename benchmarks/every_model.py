@@ -1,4 +1,4 @@
-"""Takes every file of the corpus through the command on a U55, a U65 and a U85. Each must end in a verdict or a refusal."""
+"""Runs every file of the corpus on a U55, a U65 and a U85. Each must end in a verdict or a refusal."""
 
 import argparse
 

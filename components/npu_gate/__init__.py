@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from npu_gate.stages.compile import compile_model
     from npu_gate.stages.compress import compress
     from npu_gate.stages.gate import gate
+    from npu_gate.stages.inspect import inspect_model
     from npu_gate.stages.publish import Published, publish
     from npu_gate.stages.quantise import quantise
     from npu_gate.stages.releases import fetch, rollback, versions
@@ -37,6 +38,7 @@ __all__ = [
     "compress",
     "fetch",
     "gate",
+    "inspect_model",
     "publish",
     "quantise",
     "rollback",
@@ -51,6 +53,7 @@ _HOMES = {
     "npu_gate.stages.compile": ("compile_model",),
     "npu_gate.stages.compress": ("compress",),
     "npu_gate.stages.gate": ("gate",),
+    "npu_gate.stages.inspect": ("inspect_model",),
     "npu_gate.stages.publish": ("Published", "publish"),
     "npu_gate.stages.releases": ("fetch", "rollback", "versions"),
     "npu_gate.stages.quantise": ("quantise",),

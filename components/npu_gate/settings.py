@@ -201,6 +201,10 @@ class Settings(BaseModel):
     ] = {}
     max_baseline_drop: Annotated[Percent, _option("release", "POINTS", "Accuracy below the baseline's.")] = 0.0
     publish: Annotated[Text | None, _option("release", "URL", "Where to publish on a pass.")] = None
+    symbol_prefix: Annotated[
+        str,
+        _option("release", "NAME", "Starts the firmware bundle's file and symbol names.", pattern=r"^[a-z][a-z0-9_]*$"),
+    ] = "model"
 
     cache: Annotated[bool, _option("general", "", "Reuse results of earlier runs with the same inputs.")] = True
 
