@@ -12,6 +12,7 @@ from npu_core.schedule.floor import sram_floor
 from npu_core.schedule.rules.selection import Step, select_rewrites
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.planner import Estimate
+from npu_core.schedule.tiling.shortlist import Shortlist
 from npu_core.schedule.tiling.trials import Effort, Trials
 from npu_core.schedule.tiling.variant import Variant
 from npu_core.schedule.verify import Original
@@ -19,7 +20,7 @@ from npu_core.vela import VelaError, VelaOptions
 
 _log = logging.getLogger(__name__)
 
-_QUICK = Effort(rounds=1, steps=300, total_steps=600, thorough=False)
+_QUICK = Effort(rehearsals=1, finals=1, steps=250, thorough=False)
 _SAMPLED_SLOWDOWNS = (1.1, 1.6)
 _SAMPLED_STEPS = 300
 
@@ -62,11 +63,14 @@ def search(
     bases = _bases(Step(source, profile, "", "", reshapes=False), steps)
     found = [*stock, *(step.candidate for step in steps)]
     found += _under_other_options(bases[0], judge, goal) if steps else []
-    trials = Trials(judge, goal, _QUICK if effort == "quick" else _effort_for(source))
+    bounds = _QUICK if effort == "quick" else _effort_for(source)
+    trials = Trials(Shortlist(judge, goal, bounds.steps), bounds)
     _tile(trials, bases, min(found, key=lambda candidate: goal.rank(candidate.figures)))
     ranked = sorted([*found, *trials.candidates], key=lambda candidate: goal.rank(candidate.figures))
     notes = list(trials.notes)
-    while ranked[0].rewrites and (reason := original.objection(ranked[0]) or (accept and accept(ranked[0]))):
+    while ranked[0].build.model != model and (
+        reason := original.objection(ranked[0]) or (accept and accept(ranked[0]))
+    ):
         dropped = ranked[0]
         notes.append(f"A build with {', '.join(r.name for r in dropped.rewrites)} was dropped: {reason}")
         _log.warning("%s", notes[-1])
@@ -101,25 +105,32 @@ def _effort_for(model: Model) -> Effort:
     """More layers and larger images need more tiles, and are worth a longer wait."""
     graph = model.graph
     scale = max(len(graph.operators) / 40, sum(tensor.nbytes for tensor in graph.inputs) / 30_000)
-    steps = round(600 * min(max(scale, 1), 2.5))
-    return Effort(rounds=5, steps=steps, total_steps=round(steps * min(max(3 * scale, 3), 6)), thorough=True)
+    return Effort(
+        rehearsals=5, finals=1 if scale < 1.5 else 2, steps=round(450 * min(max(scale, 1), 2.5)), thorough=True
+    )
 
 
 def _tile(trials: Trials, bases: Sequence[Step], best: Candidate) -> None:
-    goal, system = trials.goal, trials.judge.target.system
-    if not best.figures.npu_calls or not best.build.steps:
-        return
-    limit = goal.limits.sram_bytes if system.arena == "Sram" else goal.limits.dram_bytes
-    ample = bases[0].candidate.figures
-    cramped = limit is not None and (ample.sram_bytes if system.arena == "Sram" else ample.dram_bytes) > limit
-    if cramped or (goal.minimise == "sram" and system.arena == "Sram"):
-        for base in bases if trials.effort.thorough else bases[:2]:
-            trials.add(base.model, base.candidate)
+    shortlist, judge = trials.shortlist, trials.judge
+    goal, in_sram = shortlist.goal, judge.target.system.arena == "Sram"
+    if not best.figures.npu_calls or not best.build.steps or judge.base.allocator == "LinearAlloc":
+        return  # that allocator reuses no memory, so more tensors only cost more
+    limit, ample = goal.limits.sram_bytes if in_sram else goal.limits.dram_bytes, bases[0].candidate.figures
+    cramped = limit is not None and (ample.sram_bytes if in_sram else ample.dram_bytes) > limit
+    plain = next(base for base in bases if not base.reshapes)
+    if cramped or (goal.minimise == "sram" and in_sram):
+        for base in bases if trials.effort.thorough else [plain]:
+            shortlist.add(base.model, base.candidate)
+        if trials.effort.thorough:
+            # A preparation may open the way for tiles that a reshaped graph would still bar.
+            shortlist.prepare(
+                shortlist.best([v for v, b in zip(shortlist.variants, bases, strict=True) if not b.reshapes]).variant
+            )
+        shortlist.keep_distinct()
         trials.run(best.figures)
     elif trials.effort.thorough:
-        base = next(base for base in bases if not base.reshapes)
-        trials.add(base.model, base.candidate)
-        trials.sample(_showcase)
+        variant = shortlist.add(plain.model, plain.candidate)
+        trials.finish([trials.trial(variant, estimate) for estimate in _showcase(variant) if estimate.plan.segments])
 
 
 def _showcase(variant: Variant) -> list[Estimate]:

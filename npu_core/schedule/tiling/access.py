@@ -38,7 +38,7 @@ class Whole(Access):
 
 @dataclass(frozen=True)
 class Window(Access):
-    """A window of `reach` inputs that moves by `stride` and starts `before` the first. Each piece pads its own edges."""
+    """A window of `reach` inputs that moves by `stride` and starts `before` the first. Pieces pad their own edges."""
 
     input_size: int
     output_size: int
@@ -75,7 +75,7 @@ class SameWindow(Window):
 
 @dataclass(frozen=True)
 class Upsample(Access):
-    """n inputs give n × `factor` + `extra` outputs. Output i depends on the inputs under i − `behind` to i + `ahead`."""
+    """n inputs give n × `factor` + `extra` outputs. Output i needs the inputs under i − `behind` to i + `ahead`."""
 
     input_size: int
     factor: int

@@ -1,7 +1,7 @@
 """The tilings that are considered for a segment's output, as arrays with one entry for each."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_core.graph import Array
+from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.tiling.nodes import COLUMNS, ROWS
 from npu_core.schedule.tiling.plan import Halo, Tiling
 
-BRICK_CHANNELS = 16
 FIRST, MIDDLE, LAST = PLACES = (0, 1, 2)
 _ROW_COUNTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
 _COLUMN_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
@@ -25,8 +25,6 @@ _MOST_STREAMED_STRIPS = 4
 
 class Choice(NamedTuple):
     tiling: Tiling
-    cascaded: bool = False
-    """Whether the estimate counts on Vela to cascade the chains inside each tile."""
     graded_axis: int | None = None
     """Then it stands for only one tile's length of this axis, at `place`."""
     place: int = MIDDLE
@@ -47,26 +45,28 @@ class Choices:
     halo: Array
     thrifty: Array
     cascaded: Array
+    packed: Array
 
 
 @lru_cache(maxsize=64)
-def uniform_choices(sizes: tuple[int, ...]) -> Choices:
+def uniform_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
     """The first is to leave the segment alone."""
     rows, columns, channels = sizes
     heights, widths = _lengths(rows, _ROW_COUNTS), _lengths(columns, _COLUMN_COUNTS if rows > 1 else _ROW_COUNTS)
-    depths = [depth for depth in _lengths(channels, _CHANNEL_COUNTS, BRICK_CHANNELS) if depth < channels]
+    depths = [depth for depth in _lengths(channels, _CHANNEL_COUNTS, BRICK_DEPTH) if depth < channels]
     found = [
         choice
         for height, width in product(heights, widths)
         if -(-rows // height) * -(-columns // width) <= _MOST_TILES
         for choice in _ways((height, width, channels), rows, width * _MOST_STREAMED_STRIPS >= columns)
     ]
+    found += _packed([way for way in found if packing and way.tiling.tile != sizes])
     found += [Choice(Tiling((height, columns, depth))) for depth in depths for height in heights[:4]]
     return _as_arrays(sizes, found)
 
 
 @lru_cache(maxsize=16)
-def graded_choices(sizes: tuple[int, ...]) -> Choices:
+def graded_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
     rows, columns, channels = sizes
     found = [
         way._replace(graded_axis=ROWS, place=place)
@@ -78,7 +78,11 @@ def graded_choices(sizes: tuple[int, ...]) -> Choices:
         for height, width, place in product(_lengths(rows, _ROW_COUNTS[:-2]), _lengths(columns, _GRADED_COUNTS), PLACES)
         for way in _ways((height, width, channels), rows, True)
     ]
-    return _as_arrays(sizes, found)
+    return _as_arrays(sizes, found + _packed(found) if packing else found)
+
+
+def _packed(ways: Sequence[Choice]) -> list[Choice]:
+    return [way._replace(tiling=replace(way.tiling, packed=True)) for way in ways if way.tiling.halo != Halo.WINDOW]
 
 
 def _lengths(size: int, counts: Sequence[float], granule: int = 1) -> list[int]:
@@ -88,7 +92,7 @@ def _lengths(size: int, counts: Sequence[float], granule: int = 1) -> list[int]:
 def _ways(tile: tuple[int, ...], rows: int, may_stream: bool) -> Iterator[Choice]:
     yield Choice(Tiling(tile))
     if tile[ROWS] * _MOST_CASCADED_BANDS >= rows:
-        yield Choice(Tiling(tile), cascaded=True)
+        yield Choice(Tiling(tile, cascaded=True))
     if may_stream and tile[ROWS] < rows:
         yield from (Choice(Tiling(tile, *way)) for way in product((Halo.WINDOW, Halo.EDGE), (False, True)))
 
@@ -111,5 +115,6 @@ def _as_arrays(sizes: tuple[int, ...], entries: Sequence[Choice]) -> Choices:
         counts.prod(axis=0) > 1,
         halo,
         np.array([entry.tiling.thrifty for entry in entries]),
-        np.array([entry.cascaded for entry in entries]),
+        np.array([entry.tiling.cascaded for entry in entries]),
+        np.array([entry.tiling.packed for entry in entries]),
     )

@@ -15,6 +15,7 @@ from npu_core.vela.build import Step
 
 _WEIGHT_BUFFER_PREFIX = "WB_"
 _WEIGHT_LOAD_CYCLES = 32
+_SCALE_BYTES = 10  # each channel's bias and scale travel with its weights
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ def _node_cost(operator: Operator, steps: Sequence[Step], profile: Build) -> Nod
         }
         scratch = max(sum(size for _, start, end, size in inside if start <= step.time <= end) for step in busy)
     weights = sum(step.weight_bytes + step.scale_bytes for step in busy)
+    weights += _SCALE_BYTES * operator.output.shape[-1] if weights else 0
     cycles = sum(step.unstalled_cycles for step in busy)
     return NodeCost(cycles, weights, scratch, len(busy), min(_pass_cycles(operator), cycles))
 

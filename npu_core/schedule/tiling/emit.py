@@ -5,15 +5,18 @@ therefore expressed through data: a tile runs when its place in the joined outpu
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, pairwise
 
 from npu_core.graph import Model, Operator, Tensor
+from npu_core.schedule.layout import BRICK_DEPTH, UNARY
 from npu_core.schedule.tiling.access import Fit, Span, Upsample, Window
 from npu_core.schedule.tiling.flow import Flow
-from npu_core.schedule.tiling.nodes import CHANNELS, COLUMNS, ROWS, UNARY, Node, Region, extents
-from npu_core.schedule.tiling.pieces import Piece, Workshop, with_span
+from npu_core.schedule.tiling.nodes import CHANNELS, COLUMNS, ROWS, Node, Region, extents
+from npu_core.schedule.tiling.pieces import WRITES_IN_PLACE, Piece, Workshop, with_span
 from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
+
+_FUSED_READERS = UNARY | {"CONCATENATION", "RESHAPE"}
 
 
 def apply_plan(model: Model, flow: Flow, plan: Plan) -> Model:
@@ -46,6 +49,28 @@ def is_cheap(flow: Flow, position: int) -> bool:
     return pointwise and source.size < node.output.size
 
 
+def is_chained(flow: Flow, position: int) -> bool:
+    """Whether Vela can cascade this node into the next, given a padded tensor between them."""
+    node = flow.nodes[position]
+    if flow.readers.get(node.output) != [position + 1] or position + 1 == len(flow.nodes):
+        return False
+    following = flow.nodes[position + 1]
+    if not all(n.accesses and n.kind in WRITES_IN_PLACE and n.kind != "PRELU" for n in (node, following)):
+        return False
+    primary = next(read for read in following.reads if not read.source.is_constant)
+    unsliced = primary.source is node.output and primary.sizes == extents(node.output)
+    return unsliced and extents(following.output)[ROWS] > 1
+
+
+def is_wasteful(flow: Flow, position: int, last: int) -> bool:
+    """Whether a packed tiling holds this node's output unpadded: that saves much, and its readers lose no fusion."""
+    output = flow.nodes[position].output
+    channels, readers = extents(output)[CHANNELS], (flow.nodes[at] for at in flow.readers[output])
+    if position == last or output.dtype != flow.nodes[last].output.dtype or -channels % BRICK_DEPTH < channels / 6:
+        return False
+    return flow.nodes[position].kind != "STRIDED_SLICE" and not any(r.kind in _FUSED_READERS for r in readers)
+
+
 def _spans(size: int, step: int) -> list[tuple[int, int]]:
     return [(start, min(start + step, size)) for start in range(0, size, step)]
 
@@ -58,7 +83,9 @@ def _tile_segment(shop: Workshop, flow: Flow, segment: Segment, unpacked: set[Te
     def strip(tiling: Tiling, bands: Sequence[Span], columns: Span, channels: Span) -> list[Piece]:
         inner = positions[:-1] if tiling.halo else ()
         kept = {flow.nodes[at].output for at in inner if not (tiling.thrifty and is_cheap(flow, at))}
-        return _Strip(shop, nodes, kept, tiling, unpacked).build([(band, columns, channels) for band in bands])
+        wasteful = [at for at in positions if tiling.packed and is_wasteful(flow, at, segment.last)]
+        to_pack = {flow.nodes[at].output for at in wasteful if not (tiling.cascaded and is_chained(flow, at))}
+        return _Strip(shop, nodes, tiling, kept, to_pack, unpacked).build([(band, columns, channels) for band in bands])
 
     rows, columns, channels = map(_spans, sizes, tilings[0].tile)
     if len(tilings) == 1:
@@ -89,17 +116,26 @@ class _Step:
     fits: dict[Node, list[Fit]]
 
 
+@dataclass
 class _Strip:
     """A column of tiles, from top to bottom."""
 
-    def __init__(
-        self, shop: Workshop, nodes: Sequence[Node], kept: Collection[Tensor], tiling: Tiling, unpacked: set[Tensor]
-    ) -> None:
-        self.shop, self.nodes, self.kept, self.tiling, self.unpacked = shop, nodes, kept, tiling, unpacked
-        self.output = nodes[-1].output
-        self.held: dict[Tensor, list[Piece]] = {}
-        self.reach: dict[Tensor, Region] = {}
-        """What the first tile would need of each tensor, were nothing kept."""
+    shop: Workshop
+    nodes: Sequence[Node]
+    tiling: Tiling
+    kept: Collection[Tensor]
+    to_pack: Collection[Tensor]
+    unpacked: set[Tensor]
+    """Whole tensors that the plan wants unpadded, and that no tile has made so yet."""
+    held: dict[Tensor, Piece] = field(default_factory=dict)
+    reach: dict[Tensor, Region] = field(default_factory=dict)
+    """What the first tile would need of each tensor, were nothing kept."""
+    due: list[Piece] = field(default_factory=list)
+    """Pieces that the current tile's result must wait for, in order."""
+
+    @property
+    def output(self) -> Tensor:
+        return self.nodes[-1].output
 
     def build(self, tiles: Sequence[Region]) -> list[Piece]:
         done: dict[Tensor, int] = {}
@@ -110,8 +146,14 @@ class _Strip:
             later = still_needed[-1]
             starts = {tensor: region[ROWS][0] for tensor, region in step.wanted.items()}
             still_needed.append(later | {t: min(start, later.get(t, start)) for t, start in starts.items()})
-        results = [self._run(step, later) for step, later in zip(steps, still_needed[::-1], strict=True)]
-        return [self.shop.cut(r[self.output], tile) for r, tile in zip(results[-len(tiles) :], tiles, strict=True)]
+        results = []
+        for step, later in zip(steps, still_needed[::-1], strict=True):
+            ready = self._run(step, later)
+            if self.output in ready:
+                result = self.shop.cut(ready[self.output], step.wanted[self.output])
+                results.append(self.shop.copy(result, self.due) if self.due else result)
+                self.due = []
+        return results
 
     def _lead_in(self, first: Region) -> list[dict[Tensor, Region]]:
         """Steps that fill the early layers at the usual pace, or the first tile would be taller than all the others."""
@@ -147,20 +189,40 @@ class _Strip:
         return step
 
     def _run(self, step: _Step, later: Mapping[Tensor, int]) -> dict[Tensor, Piece]:
-        ready: dict[Tensor, Piece] = {}
+        ready = dict(self.held)
         for node in self.nodes:
-            tensor, fresh = node.output, None
-            if node in step.fits:
-                fits = step.fits[node]
-                reads = [self._read(ready, read.source, read.region(fits)) for read in node.reads]
-                fresh = ready[tensor] = self.shop.compute(node, fits, reads)
+            if node not in step.fits:
+                continue
+            tensor, fits = node.output, step.fits[node]
+            reads = [self._read(ready, read.source, read.region(fits)) for read in node.reads]
+            piece = self.shop.compute(node, fits, reads)
             if tensor in self.kept:
-                fresh = fresh and self.shop.cut(fresh, step.fresh[tensor])
-                keep = self._keep_window if self.tiling.halo == Halo.WINDOW else self._keep_edge
-                window = keep(tensor, fresh, step.wanted.get(tensor), later.get(tensor))
-                if window:
-                    ready[tensor] = window
+                wanted = step.wanted.get(tensor, step.fresh[tensor])[ROWS][0]
+                piece = self._window(self.shop.cut(piece, step.fresh[tensor]), min(wanted, later.get(tensor, wanted)))
+            ready[tensor] = piece
+            if tensor in self.to_pack:
+                self.due.append(piece)
+            if tensor in self.kept:
+                self._hold(piece, later.get(tensor, piece.region[ROWS][1]))
         return ready
+
+    def _window(self, fresh: Piece, first: int) -> Piece:
+        """The rows from `first` on: those that are held, then the fresh ones."""
+        start = fresh.region[ROWS][0]
+        if fresh.of not in self.held or first >= start:
+            return fresh
+        carried = self.shop.cut(self.held[fresh.of], with_span(fresh.region, ROWS, first, start))
+        # The last window should be freed as soon as can be; an edge is small, and can wait for the fresh rows.
+        late = self.tiling.halo == Halo.EDGE
+        return self.shop.join([carried if late else self.shop.copy(carried), fresh], ROWS, int(late))
+
+    def _hold(self, window: Piece, first: int) -> None:
+        start, stop = window.region[ROWS]
+        if self.tiling.halo == Halo.EDGE and first < stop:
+            if first > start:
+                window = self.shop.copy(self.shop.cut(window, with_span(window.region, ROWS, first, stop)))
+            self.due.append(window)
+        self.held[window.of] = window
 
     def _read(self, ready: Mapping[Tensor, Piece], source: Tensor, region: Region) -> Piece:
         if source in ready:
@@ -173,36 +235,6 @@ class _Strip:
                 halves = (with_span(region, COLUMNS, *span) for span in _spans(right, -(-right // 2)))
                 return self.shop.join([self.shop.cut(whole, half) for half in halves], COLUMNS)
         return self.shop.cut(whole, region)
-
-    def _rows(self, pieces: Sequence[Piece], start: int, stop: int) -> list[Piece]:
-        spans = ((p, max(p.region[ROWS][0], start), min(p.region[ROWS][1], stop)) for p in pieces)
-        return [self.shop.cut(p, with_span(p.region, ROWS, low, high)) for p, low, high in spans if low < high]
-
-    def _keep_window(
-        self, tensor: Tensor, fresh: Piece | None, wanted: Region | None, later: int | None
-    ) -> Piece | None:
-        held = self.held.get(tensor, [])
-        if fresh:
-            start, stop = fresh.region[ROWS]
-            first = min(wanted[ROWS][0] if wanted else start, start if later is None else later)
-            carried = [self.shop.copy(part) for part in self._rows(held, first, start)]
-            held = self.held[tensor] = [self.shop.join([*carried, fresh], ROWS)]
-        return held[0] if held else None
-
-    def _keep_edge(self, tensor: Tensor, fresh: Piece | None, wanted: Region | None, later: int | None) -> Piece | None:
-        held = self.held.get(tensor, [])
-        new, edge = [fresh] if fresh else [], None
-        if fresh and wanted and later is not None and fresh.region[ROWS][0] < later < fresh.region[ROWS][1]:
-            # The window is built from the edge, as that makes Vela copy the edge out now and free the rest.
-            edge = self.shop.copy(self._rows(new, later, fresh.region[ROWS][1])[0])
-            new = [*self._rows(new, 0, later), edge]
-        self.held[tensor] = [edge] if edge else [p for p in held + new if p.region[ROWS][1] > (later or 0)]
-        if wanted is None:
-            return None
-        old, new = self._rows(held, *wanted[ROWS]), self._rows(new, *wanted[ROWS])
-        if not edge and later is not None and fresh and later < fresh.region[ROWS][1] and old:
-            new = [self.shop.copy(part) for part in new]
-        return self.shop.join([*old, *new[:-1], *(map(self.shop.copy, new[-1:]) if edge else new[-1:])], ROWS, len(old))
 
 
 def _hull(one: Region, other: Region) -> Region:

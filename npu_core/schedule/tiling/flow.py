@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from npu_core.graph import Graph, Operator, Tensor
-from npu_core.schedule.tiling.nodes import Node, Read, describe, extents, is_plain, opaque
+from npu_core.schedule.tiling.nodes import Node, Read, describe, first_corner, is_plain, opaque, steps_of
 
 _View = tuple[Tensor, tuple[int, ...]]
 
@@ -23,7 +24,7 @@ def flow_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Flow:
     for operator in graph.operators:
         if operator not in on_cpu:
             for tensor, begin in _slices(operator):
-                source, offsets = views.get(operator.inputs[0], (operator.inputs[0], (0, 0, 0)))
+                source, offsets = views.get(operator.activations[0], (operator.activations[0], (0, 0, 0)))
                 views[tensor] = source, tuple(a + b for a, b in zip(offsets, begin, strict=True))
 
     def through_views(read: Read) -> Read:
@@ -65,25 +66,20 @@ def _depth_first(roots: Sequence[Node], parents: Callable[[Node], Sequence[Node]
 
 
 def _slices(operator: Operator) -> list[tuple[Tensor, tuple[int, ...]]]:
-    """The outputs that are plain boxes of the first input, with their first corners."""
-    if operator.kind not in ("SLICE", "STRIDED_SLICE"):
+    """The outputs that are plain boxes of the input, with their first corners."""
+    if operator.kind in ("SLICE", "STRIDED_SLICE"):
+        corner = first_corner(operator)
+        return [(operator.output, tuple(corner))] if corner and steps_of(operator) == [1, 1, 1] else []
+    if operator.kind not in ("SPLIT", "SPLIT_V"):
         return []
-    x, y = operator.inputs[0], operator.output
-    if operator.activations != [x] or not is_plain(x) or x.quantisation != y.quantisation:
+    x, axes = (operator.inputs[slot] for slot in ((1, 0) if operator.kind == "SPLIT" else (0, 2)))
+    if (
+        operator.activations != [x]
+        or not is_plain(x)
+        or any(x.quantisation != y.quantisation for y in operator.outputs)
+    ):
         return []
-    begin = operator.inputs[1].values.tolist()
-    if not len(begin) == len(x.shape) == len(y.shape) or x.shape[:-3] != y.shape[:-3]:
-        return []
-    if operator.kind == "STRIDED_SLICE":
-        options = operator.options
-        if (
-            operator.inputs[3].values != 1
-        ).any() or options.ellipsisMask | options.newAxisMask | options.shrinkAxisMask:
-            return []
-        begin = [
-            0 if options.beginMask >> axis & 1 else max(start + size * (start < 0), 0)
-            for axis, (start, size) in enumerate(zip(begin, x.shape, strict=True))
-        ]
-    corner = (0, 0, 0, *begin)[-3:]
-    inside = all(start + size <= limit for start, size, limit in zip(corner, extents(y), extents(x), strict=True))
-    return [(y, corner)] if inside else []
+    axis = int(axes.values.item()) % len(x.shape) - len(x.shape)
+    starts = accumulate((part.shape[axis] for part in operator.outputs), initial=0)
+    corners = (tuple(start * (along == axis) for along in (-3, -2, -1)) for start in starts)
+    return list(zip(operator.outputs, corners, strict=False)) if axis >= -3 else []

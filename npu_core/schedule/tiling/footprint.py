@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from npu_core.graph import Array, Tensor
+from npu_core.schedule.layout import BRICK_DEPTH, UNARY
 from npu_core.schedule.tiling.access import SameWindow, Window
-from npu_core.schedule.tiling.choices import BRICK_CHANNELS, Choices
+from npu_core.schedule.tiling.choices import Choices
 from npu_core.schedule.tiling.costs import Costs
-from npu_core.schedule.tiling.emit import is_cheap
+from npu_core.schedule.tiling.emit import is_chained, is_cheap, is_wasteful
 from npu_core.schedule.tiling.flow import Flow
 from npu_core.schedule.tiling.nodes import (
     CHANNELS,
@@ -23,7 +24,6 @@ from npu_core.schedule.tiling.nodes import (
     CONVOLUTIONS,
     ELEMENTWISE,
     ROWS,
-    UNARY,
     Node,
     Region,
     extents,
@@ -32,7 +32,12 @@ from npu_core.schedule.tiling.pieces import UPSAMPLERS, WRITES_IN_PLACE
 from npu_core.schedule.tiling.plan import Halo
 
 LONGEST_SEGMENT = 48
-_START_CYCLES = 150  # to fill and drain the pipeline for one more operation
+_REGROUPING = frozenset({"RESHAPE", "RESIZE_BILINEAR", "SOFTMAX"})
+_START_CYCLES = 64  # the memory's latency, in and out
+_BLOCK_CHANNELS = 16
+_FULL_BLOCK_COLUMNS = 32
+_NARROW = 1.25  # a narrower tile gets worse blocks and shorter bursts
+_STREAM_GAPS = 0.06  # kept halos outlive their neighbours, and Vela's allocator cannot pack them perfectly
 
 
 @dataclass(frozen=True)
@@ -44,11 +49,13 @@ class Footprint:
     """With no room for weight buffers, then with room for them; so is `cycles`."""
     cycles: Array
     steps: Array
+    gap_bytes: Array
+    """The part of `peak_bytes` that is an allowance."""
 
 
-def stored_bytes(tensor: Tensor, sizes: Sequence[Any], padded: bool) -> Any:
+def stored_bytes(tensor: Tensor, sizes: Sequence[Any], padded: Any) -> Any:
     rows, columns, channels = sizes
-    depth = -(-channels // BRICK_CHANNELS) * BRICK_CHANNELS if padded else channels
+    depth = channels + -channels % BRICK_DEPTH * padded
     return rows * columns * (depth * (math.prod(tensor.shape[:-3]) * tensor.dtype.itemsize))
 
 
@@ -88,9 +95,12 @@ class _Walk:
         self.held, self.largest_window, self.steps, self.copy_cycles = np.zeros((4, len(choices.entries)))
         typical = tuple(zip(choices.starts, choices.starts + choices.tile, strict=True))
         self.wanted: dict[Tensor, Region] = {node.output: typical}
+        self.sliced: dict[Tensor, Any] = {}
+        """For which choices something reads only part of a piece's columns or channels."""
         self.chain_ends: dict[int, int] = {}
         self.direct: dict[int, Any] = {last: True}
         """By node: for which choices it writes straight into something larger."""
+        self.packed: dict[int, Any] = {last: False}
         self.concatenations: dict[int, tuple[Array, int]] = {}
 
     def footprint(self, first: int) -> Footprint:
@@ -101,18 +111,26 @@ class _Walk:
         roomy = np.maximum(needs.max(axis=0), tight)
         cramped = np.where(needs <= tight, self.buffered[row:], self.unbuffered[row:]).sum(axis=0)
         cycles = np.stack([cramped, self.buffered[row:].sum(axis=0)]) + self.copy_cycles
-        return Footprint(first, np.stack([tight, roomy]) + self.held, cycles, self.steps.copy())
+        gaps = _STREAM_GAPS * (tight + self.held) * (self.choices.halo > 0)
+        return Footprint(first, np.stack([tight, roomy]) + (self.held + gaps), cycles, self.steps.copy(), gaps)
 
     def prepend(self, position: int) -> None:
         node, cost = self.flow.nodes[position], self.costs.nodes[position]
         if not node.accesses:
             self._live(position, position, cost.scratch_bytes)
-            return self._add_cycles(position, 1.0, [1, 1, 1], False)
+            self._add_cycles(position, 1.0, [1, 1, 1], False)
+            return
         region, window = self._fresh(position)
         fits = node.fit(region)
         for read in node.reads:
             needed, known = read.region(fits), self.wanted.get(read.source)
             self.wanted[read.source] = needed if known is None else _hull(known, needed)
+            narrower = known is not None and (known[COLUMNS][0] != needed[COLUMNS][0]) | (
+                known[COLUMNS][1] != needed[COLUMNS][1]
+            )
+            self.sliced[read.source] = (
+                self.sliced.get(read.source, False) | narrower | (read.sizes[1:] != extents(read.source)[1:])
+            )
         sizes = [stop - start for (start, stop), _ in fits]
         share = math.prod(sizes) / math.prod(extents(node.output))
         linked = self._is_linked(position)
@@ -122,7 +140,9 @@ class _Walk:
             self.live[row : row + 2] = np.where(self.choices.cascaded, self.live[row + 2], 0)
         self._add_output(position, sizes, window, linked)
         scratch = cost.scratch_bytes * share
-        if node.kind in UPSAMPLERS or node.kind == "RESHAPE":
+        if node.kind in UPSAMPLERS or (
+            node.kind == "RESHAPE" and not reuses_input(self.flow, self.costs, position, node.sources[0])
+        ):
             scratch = scratch + self._add_input_copy(node, node.reads[0].region(fits))
         self._live(position, position, scratch)
         self._add_cycles(position, share, sizes, linked)
@@ -139,41 +159,49 @@ class _Walk:
         return ((np.where(kept, stop - pace, start), stop), *region[1:]), (stop - start) * kept
 
     def _is_linked(self, position: int) -> bool:
-        """Whether Vela can cascade this node into the next."""
-        node = self.flow.nodes[position]
-        if position == self.last or self.flow.readers[node.output] != [position + 1]:
-            return False
-        following = self.flow.nodes[position + 1]
-        if not all(n.accesses and n.kind in WRITES_IN_PLACE and n.kind != "PRELU" for n in (node, following)):
-            return False
-        primary = next(read for read in following.reads if not read.source.is_constant)
-        unsliced = primary.source is node.output and primary.sizes == extents(node.output)
-        return unsliced and self._is_padded(node) and extents(following.output)[ROWS] > 1
+        return 0 <= position < self.last and is_chained(self.flow, position) and not self._is_regrouped(position)
 
-    def _is_padded(self, node: Node) -> bool:
-        """Vela regroups a narrow elementwise operator to avoid padding, but not once it reads a slice of the input."""
-        reads_input = node.kind in ELEMENTWISE and not any(source in self.flow.writers for source in node.sources)
-        return reads_input or node.output not in self.costs.unpadded
+    def _is_regrouped(self, position: int) -> bool:
+        """Whether the node's writer and readers see different shapes, in a tile as in the whole."""
+        node = self.flow.nodes[position]
+        if node.output not in self.costs.unpadded:
+            return False
+        readers = [self.flow.nodes[at] for at in self.flow.readers[node.output] if at <= self.last]
+        if any(n.kind in _REGROUPING for n in (node, *readers)):
+            return True
+        # Vela regroups a narrow elementwise operator only if it reads no slice, which in a tile it seldom does.
+        narrow = [n for n in (node, *readers) if n.kind in ELEMENTWISE]
+        return not narrow or all(len(n.sources) == 1 and n.sources[0] in self.flow.writers for n in narrow)
+
+    def _is_padded(self, position: int, kept: Array, linked: bool) -> Any:
+        output, choices = self.flow.nodes[position].output, self.choices
+        packed = choices.packed & ~(choices.cascaded & linked) & is_wasteful(self.flow, position, self.last)
+        self.steps += packed * self.tiles / 2
+        unpadded = np.where(self.tiled, self._is_regrouped(position) & ~kept, output in self.costs.unpadded)
+        return ~(unpadded | packed | self.sliced.get(output, False)), packed
 
     def _add_output(self, position: int, sizes: Sequence[Array], window: Array, linked: bool) -> None:
         flow, choices, node = self.flow, self.choices, self.flow.nodes[position]
         output = node.output
-        row_bytes = stored_bytes(output, (1, *sizes[1:]), self._is_padded(node))
+        padded, packed = self._is_padded(position, window > 0, linked)
+        row_bytes = stored_bytes(output, (1, *sizes[1:]), padded)
         size = row_bytes * sizes[ROWS]
         if position == self.last:
             return self._add_result(node, size)
         until = flow.readers[output][-1]
         reader, kept = flow.nodes[until], window > 0
         windowed, edged = kept & (choices.halo == Halo.WINDOW), kept & (choices.halo == Halo.EDGE)
-        self.direct[position] = windowed
+        self.direct[position], self.packed[position] = kept, packed
         if kept.any():
-            window_bytes, edge_bytes = row_bytes * window, row_bytes * np.maximum(window - sizes[ROWS], 0)
+            window_bytes, halo_rows = row_bytes * window, np.maximum(window - sizes[ROWS], 0)
+            edge_bytes = stored_bytes(output, (halo_rows, *sizes[1:]), False)
             self.held += np.where(windowed, window_bytes, edge_bytes)
             np.maximum(self.largest_window, window_bytes * windowed, out=self.largest_window)
-            self._live(position, position, size * edged)
-            self.live[2 * (position - self.origin) + 1] += (size + edge_bytes + window_bytes) * edged
-            self._live(position + 1, until, window_bytes * edged)
-            self._add_copies(edge_bytes * windowed + (size + 3 * edge_bytes) * edged, windowed + 4 * edged)
+            self._live(position, until, window_bytes * edged)
+            self._add_copies(row_bytes * halo_rows * (1 + 2 * edged), windowed / 2 + 2 * edged)
+            if node.kind not in WRITES_IN_PLACE:
+                self._live(position, position, size * kept)
+                self._add_copies(size * kept, kept)
             size = size * ~kept
         if flow.readers[output] == [until] and until in self.concatenations and node.kind in WRITES_IN_PLACE:
             joined, since = self.concatenations[until]
@@ -191,11 +219,11 @@ class _Walk:
             self._live(position, self.chain_ends[position], rolling * choices.cascaded)
             size = size * ~choices.cascaded
         if reused and fused:
-            self.direct[position] = self.direct[until] | windowed
+            self.direct[position] = self.direct[until] | kept
             size = size * np.logical_not(self.direct[until])
         self._live(position, until, size)
         if reused:
-            self.live[2 * (until - self.origin)] -= size * np.logical_not(self.direct[until])
+            self.live[2 * (until - self.origin)] -= size * ~(self.direct[until] | packed | self.packed[until])
         if self.chain_ends[until] > until:
             self.live[2 * (until - self.origin) + 1 : 2 * (self.chain_ends[until] - self.origin) + 1] += (
                 size * choices.cascaded
@@ -205,7 +233,9 @@ class _Walk:
     def _add_result(self, node: Node, size: Array) -> None:
         choices, splits = self.choices, self.choices.counts > 1
         cropped = any(isinstance(access, SameWindow) and access.reach > access.stride for access in node.accesses)
-        copied = self.tiled & (cropped or node.kind not in WRITES_IN_PLACE)
+        copied = (
+            self.tiled & (cropped or node.kind not in WRITES_IN_PLACE) | choices.packed | (choices.halo == Halo.EDGE)
+        )
         self.direct[self.last] = ~copied
         self._live(self.last, self.last, size * copied)
         if node.kind == "CONCATENATION":
@@ -221,7 +251,7 @@ class _Walk:
         source = node.sources[0]
         size: Array = stored_bytes(source, [stop - start for start, stop in region], True) * self.tiled
         self._add_copies(size, self.tiled)
-        return size * (node.kind != "RESHAPE")
+        return size
 
     def _rolling_rows(self, reader: int) -> int:
         """Vela's buffer holds twice the rows that the reader needs for one stripe of the node after it."""
@@ -241,13 +271,17 @@ class _Walk:
             work = work * np.where(sizes[axis] < whole[axis], self.choices.fill[axis], 1)
         work = np.maximum(work, cost.pass_cycles * depth * np.where(in_chain, np.ceil(sizes[ROWS] / 2), 1))
         work = np.maximum(work, cost.cycles * self.pace.prod(axis=0) * self.choices.fill.prod(axis=0))
-        work = work + _START_CYCLES * cost.steps * self.tiled
+        if node.kind not in ELEMENTWISE:
+            # The first block's way in and the last one's way out overlap with nothing.
+            block = np.minimum(sizes[ROWS] * sizes[COLUMNS], self.costs.block_pixels) * _BLOCK_CHANNELS
+            work = work * np.where(self.tiled & (sizes[COLUMNS] < min(whole[COLUMNS], _FULL_BLOCK_COLUMNS)), _NARROW, 1)
+            work = work + (block * self.costs.cycles_per_copied_byte + _START_CYCLES) * cost.steps * self.tiled
         self.steps += cost.steps * repeats
         weights = cost.weight_bytes * depth * (self.costs.cycles_per_weight_byte > 0)
         fetch = weights * self.costs.cycles_per_weight_byte
         blocks = np.ceil(sizes[ROWS] * sizes[COLUMNS] / self.costs.block_pixels)
         unbuffered = np.maximum(work, fetch * np.where(in_chain, sizes[ROWS], blocks))
-        buffer = weights * np.where(in_chain, 1, np.minimum(BRICK_CHANNELS / sizes[CHANNELS], 1))
+        buffer = weights * np.where(in_chain, 1, np.minimum(BRICK_DEPTH / sizes[CHANNELS], 1))
         buffered = np.maximum(work + buffer * self.costs.cycles_per_weight_byte / 2, fetch)
         self.unbuffered[row], self.buffered[row] = unbuffered * repeats, np.minimum(buffered, unbuffered) * repeats
         self.buffers[row] = buffer * (buffered < unbuffered)
@@ -256,7 +290,7 @@ class _Walk:
             self.buffers[row:end] = np.where(cascaded, self.buffers[row] + self.buffers[row + 1], self.buffers[row:end])
 
     def _add_copies(self, size: Any, count: Any) -> None:
-        self.copy_cycles += (size * self.costs.cycles_per_copied_byte + count * _START_CYCLES) * self.tiles
+        self.copy_cycles += (size * self.costs.cycles_per_copied_byte) * self.tiles
         self.steps += count * self.tiles
 
     def _live(self, first: int, last: int, size: Any) -> None:

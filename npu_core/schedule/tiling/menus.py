@@ -1,7 +1,7 @@
 """The ways to run one segment that are worth having: none needs both more memory and more cycles than another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 
 import numpy as np
@@ -32,6 +32,7 @@ class Menu:
     peak_bytes: Array
     cycles: Array
     steps: Array
+    gap_bytes: Array
     styles: Array
     choices: Sequence[tuple[Choice, ...]]
     graded: bool = False
@@ -44,24 +45,25 @@ def uniform_menu(footprint: Footprint, choices: Choices, step_price_cycles: floa
     best = _undominated(peaks, cost, ~tiled)
     which = best % footprint.steps.size
     styles = tiled[best] * (1 + choices.cascaded[which])
-    return Menu(footprint.first, peaks[best], cycles[best], steps[best], styles, [(choices.entries[i],) for i in which])
+    entries = [(choices.entries[index],) for index in which]
+    return Menu(footprint.first, peaks[best], cycles[best], steps[best], footprint.gap_bytes[which], styles, entries)
 
 
 def graded_menu(footprint: Footprint, choices: Choices, output: Tensor, step_price_cycles: float) -> Menu | None:
     """Tiles that shrink as the finished parts of the output pile up, so that memory stays level."""
     families: dict[object, list[int]] = {}
-    for index, (tiling, _, axis, _) in enumerate(choices.entries):
+    for index, (tiling, axis, _) in enumerate(choices.entries):
         if axis is not None and tiling.tile[axis] < choices.sizes[axis]:
             # The bands of one stream must agree on how they keep halos, but strips are independent.
-            families.setdefault((axis, tiling.halo, tiling.thrifty) if axis == ROWS else COLUMNS, []).append(index)
+            families.setdefault(replace(tiling, tile=()) if axis == ROWS else COLUMNS, []).append(index)
     found = [entry for f in families.values() for entry in _grade(footprint, choices, f, output, step_price_cycles)]
     if not found:
         return None
-    peaks, cycles, steps = (np.array([entry[field] for entry in found], float) for field in range(3))
+    peaks, cycles, steps, gaps = (np.array([entry[field] for entry in found], float) for field in range(4))
     best = _undominated(peaks, np.where(steps <= _MOST_STEPS, cycles + step_price_cycles * steps, np.inf))
-    sequences = [found[index][3] for index in best]
-    styles = np.array([1 + any(choice.cascaded for choice in sequence) for sequence in sequences], int)
-    return Menu(footprint.first, peaks[best], cycles[best], steps[best], styles, sequences, graded=True)
+    sequences = [found[index][4] for index in best]
+    styles = np.array([1 + any(choice.tiling.cascaded for choice in sequence) for sequence in sequences], int)
+    return Menu(footprint.first, peaks[best], cycles[best], steps[best], gaps[best], styles, sequences, graded=True)
 
 
 def _undominated(peaks: Array, cost: Array, always: Array | None = None) -> Array:
@@ -72,7 +74,7 @@ def _undominated(peaks: Array, cost: Array, always: Array | None = None) -> Arra
 
 def _grade(
     footprint: Footprint, choices: Choices, family: list[int], output: Tensor, price: float
-) -> list[tuple[float, float, float, tuple[Choice, ...]]]:
+) -> list[tuple[float, float, float, float, tuple[Choice, ...]]]:
     """A shortest path along the graded axis, for a range of memory limits at once."""
     axis = choices.entries[family[0]].graded_axis or ROWS
     size, which = choices.sizes[axis], np.tile(family, 2)
@@ -100,5 +102,6 @@ def _grade(
             path.append(taken[done, column])
             done = min(done + lengths[path[-1]], size)
             peak = max(peak, peaks[path[-1]] + output.nbytes * done / size)
-        found.append((peak, cycles[path].sum(), steps[path].sum(), tuple(choices.entries[i] for i in which[path])))
+        gap, sequence = footprint.gap_bytes[which[path]].max(), tuple(choices.entries[i] for i in which[path])
+        found.append((peak, cycles[path].sum(), steps[path].sum(), gap, sequence))
     return found

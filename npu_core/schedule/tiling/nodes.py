@@ -8,22 +8,16 @@ from dataclasses import dataclass, replace
 
 from npu_core.graph import ABSENT, Operator, Tensor
 from npu_core.graph.options import PADDINGS
+from npu_core.schedule.layout import BINARY, POOLS, RESIZES, UNARY
 from npu_core.schedule.tiling.access import Access, Fit, SameWindow, Span, Upsample, Whole, Window
 
 ROWS, COLUMNS, CHANNELS = AXES = (0, 1, 2)
 Region = tuple[Span, ...]
 
-UNARY = frozenset(
-    """ABS ELU EXP GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC NEG QUANTIZE RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RSQRT SQRT
-    TANH""".split()
-)
-BINARY = frozenset({"ADD", "MAXIMUM", "MINIMUM", "MUL", "PRELU", "SQUARED_DIFFERENCE", "SUB"})
-ELEMENTWISE = UNARY | BINARY
+ELEMENTWISE = UNARY | BINARY | {"PRELU", "SQUARED_DIFFERENCE"}
 CONVOLUTIONS = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D"})
-POOLS = frozenset({"AVERAGE_POOL_2D", "MAX_POOL_2D"})
-RESIZES = frozenset({"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
-RESHAPES = frozenset({"EXPAND_DIMS", "RESHAPE", "SQUEEZE"})
 
+_NEED_OPTIONS = CONVOLUTIONS | POOLS | {"BATCH_MATMUL", "CONCATENATION", "TRANSPOSE_CONV"}
 _POINT = Access()
 _CHANNELS_WHOLE = (False, False, True)
 
@@ -89,6 +83,8 @@ def describe(operator: Operator, producer: Callable[[Tensor], Operator | None]) 
     if len(operator.outputs) != 1 or not operator.activations or not all(map(is_plain, tensors)):
         return opaque(operator)
     kind = operator.kind
+    if operator.options is None and kind in _NEED_OPTIONS:
+        return opaque(operator)
     if kind in CONVOLUTIONS:
         node = _convolution(operator, producer(operator.inputs[0]))
     else:
@@ -180,6 +176,38 @@ def _pad(operator: Operator) -> Node | None:
         return None
     sizes = zip(extents(operator.inputs[0]), extents(operator.output), widths, strict=True)
     return Node(operator, (_read(operator, 0),), tuple(Window(size, count, 1, 1, w[0]) for size, count, w in sizes))
+
+
+def first_corner(operator: Operator) -> list[int] | None:
+    """Where a SLICE or STRIDED_SLICE starts, if it keeps every axis and steps forwards."""
+    x, y, options = operator.inputs[0], operator.output, operator.options
+    if operator.activations != [x] or not is_plain(x) or x.quantisation != y.quantisation:
+        return None
+    begin: list[int] = operator.inputs[1].values.tolist()
+    if not len(begin) == len(x.shape) == len(y.shape) or x.shape[:-3] != y.shape[:-3]:
+        return None
+    if operator.kind == "STRIDED_SLICE":
+        if options is None or options.ellipsisMask | options.newAxisMask | options.shrinkAxisMask:
+            return None
+        begin = [
+            0 if options.beginMask >> axis & 1 else max(start + size * (start < 0), 0)
+            for axis, (start, size) in enumerate(zip(begin, x.shape, strict=True))
+        ]
+    corner = [0, 0, 0, *begin][-3:]
+    spans = zip(corner, steps_of(operator), extents(y), extents(x), strict=True)
+    return corner if all(step > 0 and start + (n - 1) * step < size for start, step, n, size in spans) else None
+
+
+def steps_of(operator: Operator) -> list[int]:
+    return [1, 1, 1, *(operator.inputs[3].values.tolist() if operator.kind == "STRIDED_SLICE" else ())][-3:]
+
+
+def _strided_slice(operator: Operator) -> Node | None:
+    corner = first_corner(operator)
+    if corner is None:
+        return None
+    axes = zip(extents(operator.inputs[0]), extents(operator.output), steps_of(operator), corner, strict=True)
+    return Node(operator, (_read(operator, 0),), tuple(Window(size, n, step, 1, -at) for size, n, step, at in axes))
 
 
 def _resize(operator: Operator) -> Node | None:
@@ -280,5 +308,6 @@ _DESCRIBERS: dict[str, Callable[[Operator], Node | None]] = {
     "PAD": _pad,
     "RESHAPE": _reshape,
     "SOFTMAX": _softmax,
+    "STRIDED_SLICE": _strided_slice,
     "TRANSPOSE_CONV": _transposed_convolution,
 }

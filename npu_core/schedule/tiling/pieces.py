@@ -8,15 +8,15 @@ import numpy as np
 
 from npu_core.graph import ABSENT, Operator, Tensor
 from npu_core.graph.options import PADDINGS, make_options
+from npu_core.schedule.layout import POOLS, RESIZES
 from npu_core.schedule.tiling.access import Fit, Window
 from npu_core.schedule.tiling.nodes import (
     CHANNELS,
     CONVOLUTIONS,
     ELEMENTWISE,
-    POOLS,
-    RESIZES,
     Node,
     Region,
+    steps_of,
     whole_region,
 )
 
@@ -49,6 +49,7 @@ class Workshop:
     def __init__(self) -> None:
         self.operators: list[Operator] = []
         self._kinds: dict[Tensor, str] = {}
+        self._cuts: dict[Tensor, tuple[Tensor, list[int]]] = {}
         self._constants: dict[object, Tensor] = {}
 
     def cut(self, piece: Piece, region: Region) -> Piece:
@@ -59,22 +60,30 @@ class Workshop:
         if piece.tensor.is_constant:
             return Piece(piece.of, self._cut_constant(piece.tensor, region), region)
         shape = _shape(piece.of, region)
-        parameters = [self._integers([0, *begin][-len(shape) :]), self._integers(shape)]
-        return self._add("SLICE", [piece.tensor, *parameters], piece.of, region, make_options("Slice"))
+        begin = [0, *begin][-len(shape) :]
+        source, origin = self._cuts.get(piece.tensor, (piece.tensor, [0] * len(shape)))
+        begin = [start + offset for start, offset in zip(begin, origin, strict=True)]
+        inputs = [source, self._integers(begin), self._integers(shape)]
+        part = self._add("SLICE", inputs, piece.of, region, make_options("Slice"))
+        self._cuts[part.tensor] = source, begin
+        return part
 
     def copy(self, piece: Piece, after: Sequence[Piece] = ()) -> Piece:
-        """As max(x, least value), which Vela keeps as it is and where it is; it would drop or postpone a plain copy.
+        """As max(x, least value), which Vela keeps where it is; it would drop or postpone a plain copy.
 
-        The least value is found from one element of each of `after`, which makes Vela compute those first, in order.
+        The least value is worked out from one element of each of `after`. That makes Vela compute those first, in
+        their order, and store them without padding, as it does any tensor of which only some columns are read.
         """
-        least, options = self._least(piece.tensor), make_options("MaximumMinimum")
+        least = token = self._least(piece.tensor)
         for earlier in after:
             corner = self.cut(earlier, tuple((start, start + 1) for start, _ in earlier.region)).tensor
-            self.operators.append(
-                Operator("MINIMUM", [corner, least], [self._tensor(corner, least.shape, "")], options)
-            )
-            least = self.operators[-1].output
-        return self._add("MAXIMUM", [piece.tensor, least], piece.of, piece.region, options)
+            product = self._tensor(piece.of, corner.shape, "MUL")
+            self.operators.append(Operator("MUL", [corner, token], [product], make_options("Mul")))
+            token = product
+        if after:
+            operands, token = [token, least], self._tensor(piece.of, token.shape, "MINIMUM")
+            self.operators.append(Operator("MINIMUM", operands, [token], make_options("MaximumMinimum")))
+        return self._add("MAXIMUM", [piece.tensor, token], piece.of, piece.region, make_options("MaximumMinimum"))
 
     def _least(self, x: Tensor) -> Tensor:
         key = (x.dtype, x.quantisation, len(x.shape))
@@ -104,7 +113,7 @@ class Workshop:
         operator, region = node.operator, tuple(fit.computed for fit in fits)
         inputs, changes = list(operator.inputs), {}
         for read, piece in zip(node.reads, reads, strict=True):
-            is_view = self._kinds.get(piece.tensor) == "SLICE"
+            is_view = self._kinds.get(piece.tensor) in ("SLICE", "STRIDED_SLICE")
             needs_buffer = is_view and (node.kind in UPSAMPLERS or node.kind == "RESHAPE")
             inputs[read.slot] = (self.copy(piece) if needs_buffer else piece).tensor
         shape = _shape(node.output, region)
@@ -120,11 +129,20 @@ class Workshop:
             inputs[1] = self._integers(shape[1:3])
         elif node.kind == "TRANSPOSE_CONV":
             inputs[0] = self._integers(shape)
+        elif node.kind == "STRIDED_SLICE":
+            return self._stride(node, inputs[0], region)
         elif node.kind == "RESHAPE":
             return self._add("RESHAPE", [inputs[0], self._integers(shape)], node.output, region, None)
         output = self._tensor(node.output, shape, node.kind)
         self.operators.append(operator.like(inputs, [output], **changes))
         return Piece(node.output, output, region)
+
+    def _stride(self, node: Node, x: Tensor, region: Region) -> Piece:
+        """Straight from the tensor that `x` was cut from, since Vela would copy a slice of a slice."""
+        source, begin = self._cuts.get(x, (x, [0] * len(x.shape)))
+        end = [start + size for start, size in zip(begin, x.shape, strict=True)]
+        bounds = map(self._integers, (begin, end, [1, *steps_of(node.operator)][-len(begin) :]))
+        return self._add("STRIDED_SLICE", [source, *bounds], node.output, region, make_options("StridedSlice"))
 
     def _padded(self, x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
         if not any(map(any, widths)):

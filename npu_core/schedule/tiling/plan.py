@@ -13,7 +13,7 @@ class Halo(IntEnum):
     WINDOW = 1
     """Each tensor holds the rows that its readers last needed, and copies the shared ones into the next window."""
     EDGE = 2
-    """Each tensor holds only the shared rows. It takes more copying, and less memory where tiles are tall."""
+    """Each tensor holds only the shared rows. It takes twice the copying, and less memory where tiles are tall."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,10 @@ class Tiling:
     halo: Halo = Halo.RECOMPUTE
     thrifty: bool = False
     """Recompute the halos of tensors that are cheap to make from a smaller one, and keep only the rest."""
+    cascaded: bool = False
+    """Count on Vela to cascade the chains inside each tile, and put nothing in its way."""
+    packed: bool = False
+    """Hold inner tensors without padding their channels to 16, where that saves much."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Segment:
     last: int
     tilings: tuple[Tiling, ...]
     """None leaves it to Vela, and one covers the whole output. Several are graded: each covers one tile's length of
-    `axis`, and the output is joined only at the end, so the early tiles have the room that the later results will take."""
+    `axis`, and the output is joined at the end, so early tiles have the room that later results will take."""
     axis: int = 0
 
     @property

@@ -9,8 +9,9 @@ import numpy as np
 from npu_core.graph import Array, Tensor
 from npu_core.schedule.tiling.choices import graded_choices, uniform_choices
 from npu_core.schedule.tiling.costs import Costs
+from npu_core.schedule.tiling.emit import is_wasteful
 from npu_core.schedule.tiling.flow import Flow
-from npu_core.schedule.tiling.footprint import footprints, reuses_input, stored_bytes
+from npu_core.schedule.tiling.footprint import LONGEST_SEGMENT, footprints, reuses_input, stored_bytes
 from npu_core.schedule.tiling.menus import Menu, Style, graded_menu, uniform_menu
 from npu_core.schedule.tiling.nodes import COLUMNS, extents
 from npu_core.schedule.tiling.plan import Plan, Segment
@@ -29,15 +30,22 @@ class Part:
     peak_bytes: int
     cycles: int
     steps: int
+    gap_bytes: int
+    """The share of `peak_bytes` that is an allowance for gaps between tensors."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Estimate:
     parts: tuple[Part, ...]
     plan: Plan
     peak_bytes: int
     cycles: int
     steps: int
+
+    @property
+    def arena_bytes(self) -> int:
+        """How much Vela may fill."""
+        return -(-max(part.peak_bytes - part.gap_bytes for part in self.parts) // 16) * 16
 
 
 class Offer(NamedTuple):
@@ -55,7 +63,8 @@ class Planner:
         self.flow, self.costs, self.price = flow, costs, step_price_cycles
         self.menus: list[list[Menu]] = []
         for last, node in enumerate(flow.nodes):
-            choices = uniform_choices(extents(node.output) if node.accesses else (1, 1, 1))
+            sizes = extents(node.output) if node.accesses else (1, 1, 1)
+            choices = uniform_choices(sizes, self._has_waste(max(last - LONGEST_SEGMENT // 2, 0), last))
             self.menus.append([uniform_menu(f, choices, self.price) for f in footprints(flow, costs, last, choices)])
         self._graded: list[dict[int, Menu | None]] = [{} for _ in flow.nodes]
         self._cycle_scales = np.ones((len(flow.nodes), len(Style)))
@@ -84,7 +93,7 @@ class Planner:
                 wanted.setdefault(segment.last, set()).add(segment.first)
         for last, firsts in wanted.items():
             output = self.flow.nodes[last].output
-            choices = graded_choices(extents(output))
+            choices = graded_choices(extents(output), self._has_waste(min(firsts), last))
             for footprint in footprints(self.flow, self.costs, last, choices):
                 if footprint.first in firsts:
                     self._graded[last][footprint.first] = graded_menu(footprint, choices, output, self.price)
@@ -115,6 +124,9 @@ class Planner:
             if not tensor.is_constant:
                 across[self.flow.writers.get(tensor, -1) + 1 : readers[-1] + 1] += self.size(tensor, packed)
         return [self._offers(last, across, packed) for last in range(len(self.flow.nodes))]
+
+    def _has_waste(self, first: int, last: int) -> bool:
+        return any(self.flow.nodes[at].accesses and is_wasteful(self.flow, at, last) for at in range(first, last))
 
     def _saving(self, tensor: Tensor) -> int:
         readers = self.flow.readers.get(tensor, [len(self.flow.nodes)])
@@ -184,4 +196,4 @@ def _part(offer: Offer, last: int, entry: int) -> Part:
     menu = offer.menu
     choices, style = menu.choices[entry], Style(menu.styles[entry])
     segment = Segment(menu.first, last, tuple(c.tiling for c in choices) if style else (), choices[0].graded_axis or 0)
-    return Part(segment, style, int(offer.peak_bytes[entry]), int(offer.cycles[entry]), int(menu.steps[entry]))
+    return Part(segment, style, *(int(v[entry]) for v in (offer.peak_bytes, offer.cycles, menu.steps, menu.gap_bytes)))

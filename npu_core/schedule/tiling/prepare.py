@@ -2,20 +2,45 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import pairwise
+from operator import or_
 
 from npu_core.graph import Model, Operator, Tensor
-from npu_core.schedule.tiling.choices import BRICK_CHANNELS
+from npu_core.schedule.layout import BRICK_DEPTH, UNARY
 from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.flow import Flow
-from npu_core.schedule.tiling.nodes import CHANNELS, ROWS, UNARY, extents
+from npu_core.schedule.tiling.nodes import CHANNELS, ROWS, extents, is_plain
 from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
 
+_COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
 _MOST_RECOMPUTED_NODES = 8
 _LEAST_SHRINKAGE = 0.8
 _LONGEST_WAIT = 12
 _GROUPS = 3
 _LEAST_EXPANSION = 3
+
+
+def order_operands(model: Model) -> Model:
+    """Vela computes an operator's last operand first, and cascades only into its first.
+
+    So the longer branch goes last, and nothing waits in memory for it; unless the shorter is part of it, as in a
+    residual block. Operators keep their places in the list.
+    """
+    depths: dict[Tensor, int] = {}
+    ancestors: dict[Tensor, int] = {}
+    bits = {tensor: 1 << index for index, tensor in enumerate(model.graph.tensors())}
+    operators = []
+    for operator in model.graph.operators:
+        inputs, ordered = operator.activations, operator
+        depths |= dict.fromkeys(operator.outputs, 1 + max((depths.get(x, 0) for x in inputs), default=0))
+        ancestors |= dict.fromkeys(operator.outputs, reduce(or_, (ancestors.get(x, 0) | bits[x] for x in inputs), 0))
+        if operator.kind in _COMMUTATIVE and len(inputs) == 2 and all(map(is_plain, inputs)):
+            short, long = sorted(inputs, key=lambda x: depths.get(x, 0))
+            residual = ancestors.get(long, 0) & bits[short] and long.shape == short.shape
+            ordered = operator.like([long, short] if residual else [short, long], operator.outputs)
+        operators.append(ordered)
+    return replace(model, subgraphs=[replace(model.graph, operators=operators), *model.subgraphs[1:]])
 
 
 def recompute_skips(model: Model, flow: Flow, tensors: Collection[Tensor]) -> tuple[Model, int]:
@@ -59,7 +84,7 @@ def group_channels(model: Model, flow: Flow, within: Collection[int]) -> tuple[M
         *plane, channels = extents(nodes[-1].output)
         chained = all(n.accesses and flow.readers[n.output] == [at + 1] for at, n in enumerate(nodes[:-1], first))
         expands = channels == extents(wide.output)[CHANNELS] >= _LEAST_EXPANSION * extents(wide.sources[0])[CHANNELS]
-        depth = -(-channels // (_GROUPS * BRICK_CHANNELS)) * BRICK_CHANNELS
+        depth = -(-channels // (_GROUPS * BRICK_DEPTH)) * BRICK_DEPTH
         if chained and expands and nodes[-1].accesses and depth < channels:
             segments.append(Segment(first, last, (Tiling((*plane, depth)),)))
     return apply_plan(model, flow, Plan(tuple(segments))), len(segments)

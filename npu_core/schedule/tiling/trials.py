@@ -1,193 +1,149 @@
-"""Sends the most promising plans to Vela, a pair at a time, and plans again from what comes back."""
+"""Sends the most promising plans to Vela, a pair at a time, and plans again from what comes back.
+
+Placing a tiled graph's tensors can take Vela twenty times as long as scheduling it. Plans are therefore rehearsed with
+its trivial allocator, which gives the same cycles and the same live bytes, and only the best are compiled in earnest.
+"""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from npu_core.estimate import Candidate, Figures, Goal, Judge
+from npu_core.estimate import Candidate, Figures, Judge
 from npu_core.graph import Model, write_model
 from npu_core.schedule.tiling.planner import Estimate
-from npu_core.schedule.tiling.prepare import group_channels, recompute_skips
-from npu_core.schedule.tiling.variant import Variant, with_rewrite
+from npu_core.schedule.tiling.shortlist import Key, Proposal, Shortlist
+from npu_core.schedule.tiling.variant import Variant
 from npu_core.vela import VelaError, VelaOptions
 
 _log = logging.getLogger(__name__)
 
-_STEP_PRICE_CYCLES = {"cycles": 150, "sram": 200, "flash": 3000}
-_LEAST_GAIN = 0.005
-_CYCLES_WORTH_IN_SRAM = 0.1
-"""With no limit on cycles, 1% of SRAM is still not worth more than 10% of them."""
-_MARGINS = (1.03, 1.12)
-"""Each round tries the plan that would be best if cycles came out this much higher than predicted."""
-_MOST_GRADED_SEGMENTS = 8
-_NEAR_PEAK = 0.93
+_LEAST_GAIN = 0.004
+_MARGINS = (0.0, 0.08)
+_NEAR_MISS = 0.15
 
 
 @dataclass(frozen=True)
 class Effort:
     """Bounds the search by counts, so that its result does not depend on the machine."""
 
-    rounds: int
+    rehearsals: int
+    finals: int
+    """Rounds of each, with two compilations in a round."""
     steps: int
-    """The most of Vela's steps in one plan; compile time grows faster than they do."""
-    total_steps: int
+    """The most that a plan may add to Vela's schedule. Compile time grows faster than they do."""
     thorough: bool
 
 
-@dataclass(frozen=True)
-class _Proposal:
+@dataclass(frozen=True, eq=False)
+class _Trial:
     variant: Variant
     estimate: Estimate
-    key: tuple[float, ...]
+    model: Model
+    written: bytes
+    arena_bytes: int | None
 
 
 class Trials:
-    def __init__(self, judge: Judge, goal: Goal, effort: Effort) -> None:
-        self.judge, self.goal, self.effort = judge, goal, effort
-        self.variants: list[Variant] = []
+    def __init__(self, shortlist: Shortlist, effort: Effort) -> None:
+        self.shortlist, self.effort, self.judge = shortlist, effort, shortlist.judge
         self.candidates: list[Candidate] = []
         self.notes: list[str] = []
-        self._tried: set[tuple[Variant, object]] = set()
-        self._spent_steps = 0
-
-    def add(self, model: Model, profile: Candidate) -> Variant:
-        _log.info("Planning tiles for %d operators", len(model.graph.operators))
-        variant = Variant(model, profile, self.judge, _STEP_PRICE_CYCLES[self.goal.minimise])
-        self.variants.append(variant)
-        return variant
+        self._in_sram = self.judge.target.system.arena == "Sram"
+        self._tried: set[object] = set()
+        self._rehearsed: dict[_Trial, Figures] = {}
+        self._finished: set[_Trial] = set()
 
     def run(self, best: Figures) -> None:
         """Look for builds that serve the goal better than `best`."""
-        if self.effort.thorough:
-            self._prepare()
-        self.variants = sorted(self.variants, key=lambda variant: self._best([variant]).key)[:2]
-        for _ in range(self.effort.rounds):
-            self._grade()
-            bar = self._key(min((best, *(c.figures for c in self.candidates)), key=self._key), 1 - _LEAST_GAIN)
-            proposals: list[_Proposal] = []
-            for margin in _MARGINS:
-                found = self._best(self.variants, margin, untried=True)
-                if found.key < bar and (found.variant, _identity(found.estimate)) not in self._tried:
-                    self._tried.add((found.variant, _identity(found.estimate)))
-                    proposals.append(found)
-            if not proposals or self._spent_steps >= self.effort.total_steps:
+        shortlist = self.shortlist
+        for final in range(self.effort.finals + 1):
+            bar = min(map(shortlist.key, (best, *(candidate.figures for candidate in self.candidates))))
+            if final == self.effort.finals and not bar[0]:
+                return  # the extra round is for a budget that is still missed
+            for _ in range(2 if final else self.effort.rehearsals):
+                if not self._rehearse(self._proposals(min([bar, *map(self._promise, self._waiting())]))):
+                    break
+            self._rehearse(self._with_more_room())
+            finalists = [t for t in sorted(self._waiting(), key=self._promise) if _beats(self._promise(t), bar)]
+            if not finalists:
                 return
-            self._compile(proposals)
+            self.finish(finalists[:2])
 
-    def sample(self, choose: Callable[[Variant], Sequence[Estimate]]) -> None:
-        """Compile some plans whatever they promise for the goal."""
-        self._compile([_Proposal(v, e, ()) for v in self.variants for e in choose(v) if e.plan.segments], learn=False)
+    def trial(self, variant: Variant, estimate: Estimate) -> _Trial:
+        model = variant.build(estimate)
+        arena = estimate.arena_bytes if self._in_sram else None
+        goal = self.shortlist.goal
+        if arena and goal.minimise != "sram" and (room := self.judge.arena_for(goal, variant.predict(estimate))):
+            # Half of any room to spare goes to Vela's buffers, and half to the gaps that its allocator leaves.
+            arena += max(room - estimate.peak_bytes, 0) // 2 if room < 2 * estimate.peak_bytes else 0
+        return _Trial(variant, estimate, model, write_model(model), arena)
 
-    def _key(self, figures: Figures, scale: float = 1.0) -> tuple[float, ...]:
-        """Like the goal's rank, and `scale` times as good."""
-        objective, limits = float(self.goal.objective(figures)), self.goal.limits
-        if self.goal.minimise == "sram" and limits.cycles is None and limits.latency_ms is None:
-            objective *= figures.cycles**_CYCLES_WORTH_IN_SRAM
-        return self.goal.excess(figures) * scale, objective * scale
+    def finish(self, trials: Sequence[_Trial]) -> None:
+        self._finished.update(trials)
+        for trial, result in self._compile(self.judge, trials):
+            figures = result.figures
+            _log.info("Tiled: %s bytes of SRAM, %s cycles", f"{figures.sram_bytes:,}", f"{figures.cycles:,}")
+            self.candidates.append(trial.variant.describe(trial.estimate, result))
+            if trial in self._rehearsed:
+                trial.variant.gap_bytes += max(figures.tensor_bytes - self._rehearsed[trial].tensor_bytes, 0) // 2
 
-    def _ranked(self, variants: Sequence[Variant], margin: float = 1.0) -> Iterator[_Proposal]:
-        for variant in variants:
-            for estimate in variant.estimates:
-                if estimate.steps - variant.untiled_steps <= self.effort.steps or estimate is variant.estimates[-1]:
-                    figures = variant.predict(estimate)
-                    if self.goal.minimise != "cycles":
-                        figures = replace(
-                            figures, cycles=round(figures.cycles * margin), latency_ms=figures.latency_ms * margin
-                        )
-                    else:
-                        figures = replace(figures, sram_bytes=round(figures.sram_bytes * (1 + (margin - 1) / 3)))
-                    yield _Proposal(variant, estimate, self._key(figures))
+    def _waiting(self) -> list[_Trial]:
+        return [trial for trial in self._rehearsed if trial not in self._finished]
 
-    def _best(self, variants: Sequence[Variant], margin: float = 1.0, untried: bool = False) -> _Proposal:
-        def key(proposal: _Proposal) -> tuple[object, ...]:
-            return untried and (proposal.variant, _identity(proposal.estimate)) in self._tried, proposal.key
+    def _promise(self, trial: _Trial) -> Key:
+        figures = self._rehearsed[trial]
+        return self.shortlist.key(
+            trial.variant.with_tensor_bytes(figures, figures.tensor_bytes + trial.variant.gap_bytes)
+        )
 
-        return min(self._ranked(variants, margin), key=key)
+    def _proposals(self, bar: Key) -> list[_Trial]:
+        self.shortlist.grade()
+        found: list[Proposal] = []
+        for margin in _MARGINS:
+            proposal = self.shortlist.best(margin=margin, but=self._tried)
+            if proposal.identity not in self._tried and _beats(proposal.key, bar):
+                self._tried.add(proposal.identity)
+                found.append(proposal)
+        return [self.trial(proposal.variant, proposal.estimate) for proposal in found]
 
-    def _grade(self) -> None:
-        """Refine the segments that set the peak, in the best plan and in its neighbours on the frontier."""
-        for variant in self.variants:
-            at = variant.estimates.index(self._best([variant]).estimate)
-            nearest = sorted(enumerate(variant.estimates), key=lambda entry: (entry[0] > at + 2, abs(entry[0] - at)))
-            segments = {
-                (part.segment.first, part.segment.last): part.segment
-                for _, estimate in nearest
-                for part in estimate.parts
-                if part.segment.tilings and part.peak_bytes >= _NEAR_PEAK * estimate.peak_bytes
-            }
-            if variant.planner.grade(list(segments.values())[:_MOST_GRADED_SEGMENTS]):
-                variant.replan()
+    def _with_more_room(self) -> list[_Trial]:
+        """A plan that is a little too slow may only lack room for its weight buffers."""
+        goal, known = self.shortlist.goal, [*self._rehearsed.values(), *(c.figures for c in self.candidates)]
+        fitting = min((figures.tensor_bytes for figures in known if goal.fits(figures)), default=None)
+        missed = [t for t in self._waiting() if 0 < goal.excess(self._rehearsed[t]) < _NEAR_MISS and t.arena_bytes]
+        if goal.minimise != "sram" or not missed or not self.effort.thorough:
+            return []
+        trial = min(missed, key=lambda t: goal.excess(self._rehearsed[t]))
+        self._finished.add(trial)
+        least = self._rehearsed[trial].tensor_bytes
+        room = min((fitting or 2 * least) - least, least // 6)
+        return [replace(trial, arena_bytes=least + room * share // 4) for share in (1, 3)] if room > least // 50 else []
 
-    def _prepare(self) -> None:
-        """Try each preparation where the best variant's peak is, and build on it if it promises a gain."""
-        for name, description, prepare in _PREPARATIONS:
-            leader = self._best(self.variants)
-            model, count = prepare(leader.variant, leader.estimate)
-            if count and (profile := self._judge([(model, VelaOptions())])[0]):
-                places = f"{count} places" if count > 1 else "1 place"
-                self.add(model, with_rewrite(leader.variant.profile, profile, name, f"{description} ({places})"))
-
-    def _compile(self, proposals: Sequence[_Proposal], learn: bool = True) -> None:
-        models = [proposal.variant.build(proposal.estimate) for proposal in proposals]
-        requests = [(model, self._options(proposal, learn)) for model, proposal in zip(models, proposals, strict=True)]
-        results = self._judge(requests)
-        for proposal, model, result in zip(proposals, models, results, strict=True):
-            variant, estimate = proposal.variant, proposal.estimate
-            self._spent_steps += estimate.steps
-            if result is not None:
-                figures = result.figures
-                _log.info("Tiled: %s bytes of SRAM, %s cycles", f"{figures.sram_bytes:,}", f"{figures.cycles:,}")
-                self.candidates.append(variant.describe(estimate, result))
-                if learn:
-                    variant.learn(estimate, model, result)
-        for variant in dict.fromkeys(proposal.variant for proposal in proposals) if learn else ():
+    def _rehearse(self, trials: Sequence[_Trial]) -> bool:
+        judge = self.judge
+        base = replace(judge.base, allocator="LinearAlloc") if self._in_sram else judge.base
+        hasty = Judge(
+            judge.target, judge.compiler, base=base, strategy=judge.strategy, reserve_bytes=judge.reserve_bytes
+        )
+        for trial, result in self._compile(hasty, trials):
+            figures = self._rehearsed[trial] = trial.variant.learn(trial.estimate, trial.model, result)
+            _log.info(
+                "Tried tiles: about %s bytes of SRAM, %s cycles", f"{figures.sram_bytes:,}", f"{figures.cycles:,}"
+            )
+        for variant in dict.fromkeys(trial.variant for trial in trials):
             variant.replan()
+        return bool(trials)
 
-    def _options(self, proposal: _Proposal, for_goal: bool) -> VelaOptions:
-        if self.judge.target.system.arena != "Sram":
-            return VelaOptions()
-        peak, predicted = proposal.estimate.peak_bytes, proposal.variant.predict(proposal.estimate)
-        room = self.judge.arena_for(self.goal, predicted) if for_goal and self.goal.minimise != "sram" else None
-        # Half of any room to spare goes to Vela's buffers, and half to the gaps that its allocator leaves.
-        return VelaOptions(arena_cache_bytes=-(-max(peak, (peak + (room or 0)) // 2) // 16) * 16)
-
-    def _judge(self, requests: Sequence[tuple[Model, VelaOptions]]) -> list[Candidate | None]:
-        found: list[Candidate | None] = []
-        for result in self.judge.judge_many([(write_model(model), options) for model, options in requests]):
+    def _compile(self, judge: Judge, trials: Sequence[_Trial]) -> Iterable[tuple[_Trial, Candidate]]:
+        results = judge.judge_many([(t.written, VelaOptions(arena_cache_bytes=t.arena_bytes)) for t in trials])
+        for trial, result in zip(trials, results, strict=True):
             if isinstance(result, VelaError):
                 self.notes.append(f"A tiling was dropped, because Vela failed on it: {result}")
-            elif result.figures.cpu_operators > max(v.profile.figures.cpu_operators for v in self.variants):
+            elif result.figures.cpu_operators > trial.variant.profile.figures.cpu_operators:
                 self.notes.append("A tiling was dropped, because Vela would run some of its pieces on the CPU.")
             else:
-                found.append(result)
-                continue
-            found.append(None)
-        return found
+                yield trial, result
 
 
-def _identity(estimate: Estimate) -> object:
-    """Plans that differ only away from their peak are not worth a compilation each."""
-    return tuple(part.segment for part in estimate.parts if part.peak_bytes >= _NEAR_PEAK * estimate.peak_bytes)
-
-
-def _near_peak(estimate: Estimate) -> set[int]:
-    parts = [part for part in estimate.parts if part.peak_bytes >= _NEAR_PEAK * estimate.peak_bytes]
-    return {position for part in parts for position in part.segment.positions}
-
-
-def _recompute(variant: Variant, estimate: Estimate) -> tuple[Model, int]:
-    flow, peak = variant.flow, _near_peak(estimate)
-    stored = (flow.nodes[part.segment.last].output for part in estimate.parts)
-    large = [tensor for tensor in stored if variant.planner.size(tensor) * 6 >= estimate.peak_bytes]
-    held = [t for t in large if t in flow.readers and any(flow.writers[t] <= at <= flow.readers[t][-1] for at in peak)]
-    return recompute_skips(variant.model, flow, held)
-
-
-def _group(variant: Variant, estimate: Estimate) -> tuple[Model, int]:
-    return group_channels(variant.model, variant.flow, _near_peak(estimate))
-
-
-_PREPARATIONS = (
-    ("recomputed_skips", "A skip connection is computed again from a smaller tensor, not held", _recompute),
-    ("channel_groups", "A wide layer and the depthwise one after it run a few channels at a time", _group),
-)
+def _beats(key: Key, bar: Key) -> bool:
+    return key < (bar[0] * (1 - _LEAST_GAIN), bar[1] * (1 - _LEAST_GAIN))

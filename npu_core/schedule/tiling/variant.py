@@ -11,6 +11,7 @@ from npu_core.schedule.tiling.flow import flow_of
 from npu_core.schedule.tiling.nodes import extents
 from npu_core.schedule.tiling.plan import Halo, Segment
 from npu_core.schedule.tiling.planner import Estimate, Planner
+from npu_core.schedule.tiling.prepare import order_operands
 
 _FLASH_BYTES_PER_STEP = 150
 _AXIS_NAMES = ("rows", "columns", "channels")
@@ -19,6 +20,7 @@ _AXIS_NAMES = ("rows", "columns", "channels")
 class Variant:
     def __init__(self, model: Model, profile: Candidate, judge: Judge, step_price_cycles: float) -> None:
         """`profile` is the build of `model` with ample memory."""
+        model = order_operands(model)
         self.model, self.profile, self.target = model, profile, judge.target
         self.flow = flow_of(model.graph, cpu_operators(model.graph, profile.build))
         costs = costs_of(self.flow, profile.build, judge.target)
@@ -26,7 +28,8 @@ class Variant:
         self.estimates = self.planner.frontier()
         self.untiled_steps = sum(cost.steps for cost in costs.nodes)
         self._other_cycles = 0
-        self._wasted_bytes = 0
+        self.gap_bytes = 0
+        """What Vela's allocator has been seen to waste, beyond what the model allows for."""
 
     def replan(self) -> None:
         self.estimates = self.planner.frontier()
@@ -34,45 +37,41 @@ class Variant:
     def predict(self, estimate: Estimate) -> Figures:
         """The figures that Vela is expected to give."""
         known, system = self.profile.figures, self.target.system
-        tensors = estimate.peak_bytes + self._wasted_bytes
         flash = _FLASH_BYTES_PER_STEP * max(estimate.steps - self.untiled_steps, 0)
-        growth = Counter({system.arena: tensors - known.tensor_bytes})
-        growth.update({system.constants: flash})
         cycles = round((estimate.cycles + self._other_cycles) * self.target.cycles_scale) + known.cpu_cycles
+        figures = _grown(self.with_tensor_bytes(known, estimate.peak_bytes + self.gap_bytes), system.constants, flash)
         return replace(
-            known,
-            tensor_bytes=tensors,
-            sram_bytes=known.sram_bytes + growth["Sram"],
-            dram_bytes=known.dram_bytes + growth["Dram"],
-            flash_bytes=known.flash_bytes + flash,
-            cycles=cycles,
-            latency_ms=1000 * cycles / system.clock_hz,
+            figures, flash_bytes=known.flash_bytes + flash, cycles=cycles, latency_ms=1000 * cycles / system.clock_hz
         )
+
+    def with_tensor_bytes(self, figures: Figures, size: int) -> Figures:
+        return replace(_grown(figures, self.target.system.arena, size - figures.tensor_bytes), tensor_bytes=size)
 
     def build(self, estimate: Estimate) -> Model:
         return apply_plan(self.model, self.flow, estimate.plan)
 
-    def learn(self, estimate: Estimate, model: Model, result: Candidate) -> None:
-        """Correct the model, segment by segment, by what Vela made of `model`, the build of `estimate`."""
-        owners = self._owners(estimate, model)
+    def learn(self, estimate: Estimate, model: Model, result: Candidate) -> Figures:
+        """Correct the model by what Vela made of `estimate`, and say what its figures will be once it is allocated."""
+        owners, in_sram = self._owners(estimate, model), self.target.system.arena == "Sram"
         cycles, peaks = Counter[int | None](), Counter[int | None]()
         for step in result.build.steps:
             owner = None if step.operator_index is None else owners.get(model.graph.operators[step.operator_index])
             cycles[owner] += step.cycles
-            peaks[owner] = max(peaks[owner], step.sram_bytes)
-        # Below the arena size that it was given, Vela fills spare memory with buffers, so a peak there says nothing.
+            peaks[owner] = max(peaks[owner], step.sram_bytes * in_sram)
+        # Up to the arena size that it was given, Vela fills spare memory with buffers, so a peak there says nothing.
         allowed = max(result.build.options.arena_cache_bytes or 0, estimate.peak_bytes)
         for index, part in enumerate(estimate.parts):
-            excess = peaks[index] - part.peak_bytes if peaks[index] > allowed * 1.01 else 0
+            excess = peaks[index] + part.gap_bytes - part.peak_bytes if peaks[index] > allowed * 1.01 else 0
             self.planner.correct(part, cycles[index], excess)
+            peaks[index] += part.gap_bytes * (peaks[index] < part.peak_bytes * 1.02)
         self._other_cycles = cycles[None]
-        self._wasted_bytes = max(result.figures.tensor_bytes - max(peaks.values()), 0) // 2
+        return self.with_tensor_bytes(result.figures, max(peaks.values())) if in_sram else result.figures
 
     def describe(self, estimate: Estimate, result: Candidate) -> Candidate:
         """`result` with the list of what was done to it."""
         segments = estimate.plan.segments
         if not segments:
-            return replace(result, rewrites=self.profile.rewrites)
+            return with_rewrite(self.profile, result, "operand_order", "The longer of two branches runs first")
         text = "; ".join(self._describe(segment) for segment in segments[:3])
         text += f"; and {len(segments) - 3} more" if len(segments) > 3 else ""
         return with_rewrite(self.profile, result, "tiling", f"Inner tensors are held a tile at a time: {text}")
@@ -103,6 +102,11 @@ class Variant:
                 for tensor in operator.activations:
                     known.setdefault(tensor, owners[operator])
         return owners
+
+
+def _grown(figures: Figures, memory: str, size: int) -> Figures:
+    sram, dram = (size * (memory == name) for name in ("Sram", "Dram"))
+    return replace(figures, sram_bytes=figures.sram_bytes + sram, dram_bytes=figures.dram_bytes + dram)
 
 
 def with_rewrite(before: Candidate, after: Candidate, name: str, description: str) -> Candidate:
