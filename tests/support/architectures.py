@@ -21,6 +21,12 @@ def prelu(builder, x, low=-0.3, high=0.6, symmetric=False):
     return builder.operator("PRELU", [x, constant], x.shape, quantisation=result)
 
 
+def widening_block(builder, x, extra):
+    """BlazeFace's residual block, whose shortcut is padded with `extra` channels."""
+    shortcut = builder.pad(x, [(0, 0), (0, 0), (0, 0), (0, extra)])
+    return builder.binary("ADD", shortcut, builder.conv(builder.depthwise(x), shortcut.shape[3], 1), "RELU")
+
+
 def _conv_silu(builder, x, channels, kernel=1, stride=1):
     if stride > 1:  # as exported from PyTorch, whose padding is symmetric
         x = builder.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)])

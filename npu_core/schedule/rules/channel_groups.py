@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,11 +11,13 @@ from npu_core.graph import ABSENT, Array, Operator, Quantisation, Tensor
 from npu_core.schedule.layout import BINARY, POOLS, RESHAPES, RESIZES, UNARY
 from npu_core.schedule.rules.convolution import read_constants
 from npu_core.schedule.rules.emit import is_quantised
-from npu_core.schedule.rules.rule import Edit, Refusal, Scene, is_ordinary, require
+from npu_core.schedule.rules.rule import Refusal, Scene, is_ordinary, require
 
 _POSITIONS = {"CONV_2D": (0, 2), "DEPTHWISE_CONV_2D": (0, 2), "FULLY_CONNECTED": (0, 2), "TRANSPOSE_CONV": (2, 3)}
 """Of the input and of the bias."""
 WEIGHTED = frozenset(_POSITIONS)
+EMPTY = -1
+"""Among a selection of channels, a new one whose weights are all zero."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +41,14 @@ class Group:
 
 
 class Channels:
-    def __init__(self, scene: Scene) -> None:
-        self.scene, graph = scene, scene.graph
+    def __init__(self, scene: Scene, adjusted: Collection[Operator] = ()) -> None:
+        """The caller sees to the `adjusted` operators itself."""
+        self.scene, self.adjusted, graph = scene, adjusted, scene.graph
         self.layers = {op: layer for op in graph.operators if (layer := _layer(op))}
         self.groups = {t: Group((1, *t.shape)[-1], [t]) for t in graph.tensors() if not t.is_constant}
         fixed = [*graph.inputs, *graph.outputs]
         for operator in graph.operators:
-            if operator in self.layers and self.layers[operator].mixes:
+            if operator in adjusted or (operator in self.layers and self.layers[operator].mixes):
                 continue
             if operator in self.layers or _keeps_channels(operator):
                 for tensor in operator.activations:
@@ -62,16 +65,23 @@ class Channels:
             kept.tensors += gone.tensors
             self.groups.update(dict.fromkeys(gone.tensors, kept))
 
-    def select(self, kept: Mapping[Group, Array], biases: Mapping[Operator, Array], detail: str) -> Edit:
-        """Leave each group these channels, in this order. `biases` take the place of some layers' own."""
+    def select(
+        self, kept: Mapping[Group, Array], biases: Mapping[Operator, Array]
+    ) -> tuple[dict[Operator, Sequence[Operator]], dict[Tensor, Tensor]]:
+        """The operators and tensors that leave each group these channels, in this order.
+
+        `biases` take the place of some layers' own.
+        """
         tensors = {
             tensor: replace(tensor, shape=(*tensor.shape[:-1], len(channels)), shape_signature=None)
             for group, channels in kept.items()
             for tensor in group.tensors
         }
-        replacements = {}
+        replacements: dict[Operator, Sequence[Operator]] = {}
         for operator in self.scene.graph.operators:
-            if any(tensor in tensors for tensor in operator.inputs + operator.outputs):
+            if operator not in self.adjusted and any(
+                tensor in tensors for tensor in operator.inputs + operator.outputs
+            ):
                 y = tensors.get(operator.output, operator.output)
                 outputs = kept.get(self.groups[operator.output])
                 if operator in self.layers:
@@ -86,7 +96,7 @@ class Channels:
                 elif operator.kind == "DEPTHWISE_CONV_2D":
                     new.options.depthMultiplier = y.shape[3] // new.inputs[0].shape[3]
                 replacements[operator] = [new]
-        return Edit(replacements, detail)
+        return replacements, tensors
 
 
 def _layer(operator: Operator) -> Layer | None:
@@ -129,6 +139,12 @@ def _shape(y: Tensor) -> Tensor:
     return y.derive("shape", data=np.array(y.shape, np.int32), quantisation=None)
 
 
+def _take(values: Array, channels: Array, axis: int, zero: int) -> Array:
+    taken: Array = values.take(channels, axis)
+    np.moveaxis(taken, axis, 0)[channels == EMPTY] = zero
+    return taken
+
+
 def _layer_operands(
     operator: Operator, bias: Array, inputs: Array | None, outputs: Array | None, y: Tensor
 ) -> list[Tensor]:
@@ -136,14 +152,12 @@ def _layer_operands(
     operands = [*operator.inputs, ABSENT][: bias_position + 1]
     weights, values, quantisation = operands[1], operands[1].values, operands[1].q
     depthwise = operator.kind == "DEPTHWISE_CONV_2D"
+    zero = quantisation.zero_point
     if outputs is not None:
-        values, bias, quantisation = (
-            values.take(outputs, 3 if depthwise else 0),
-            bias[outputs],
-            quantisation.take(outputs),
-        )
+        values, bias = _take(values, outputs, 3 if depthwise else 0, zero), _take(bias, outputs, 0, 0)
+        quantisation = quantisation.take(outputs)
     if inputs is not None and not depthwise:
-        values = values.take(inputs, -1)
+        values = _take(values, inputs, -1, zero)
     operands[1] = weights.derive("channels", data=values, quantisation=quantisation)
     product = Quantisation.of(quantisation.scales * np.float32(operands[position].q.scale))
     operands[bias_position] = y.derive("bias", data=bias, quantisation=product)

@@ -32,7 +32,7 @@ def _plan(scene: Scene) -> list[Edit]:
     }
     orders = {group: order for group, order in orders.items() if (np.diff(order) != 1).any()}
     require(orders, "no channels are free to move")
-    return [channels.select(orders, {}, f"channels of {len(orders)} tensors sorted")]
+    return [Edit(channels.select(orders, {})[0], f"channels of {len(orders)} tensors sorted")]
 
 
 def _order(profiles: list[tuple[int, Array]]) -> Array:

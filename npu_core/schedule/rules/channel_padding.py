@@ -15,6 +15,17 @@ from npu_core.schedule.rules.emit import Emitter, require_images
 from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 
 
+def appended_channels(pad: Operator) -> int:
+    """How many channels a PAD puts after an image's own. It must do nothing else."""
+    (x, widths), y = pad.inputs[:2], pad.output
+    require_images(x, y)
+    require(x.q == y.q, "the PAD changes the quantisation")
+    require(
+        widths.is_constant and np.flatnonzero(widths.values).tolist() == [7], "the PAD does not just append channels"
+    )
+    return y.shape[3] - x.shape[3]
+
+
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
     (x, widths), y = operator.inputs[:2], operator.output
     require_images(x, y)

@@ -49,7 +49,7 @@ def _plan(scene: Scene) -> list[Edit]:
             require(np.abs(bias).max() <= _LARGEST_SUM, "a bias would overflow")
             biases[operator] = bias.astype(layer.bias.dtype)
     removed = sum(group.channels - len(left) for group, left in kept.items())
-    return [channels.select(kept, biases, f"{removed:,} constant or unread channels removed")]
+    return [Edit(channels.select(kept, biases)[0], f"{removed:,} constant or unread channels removed")]
 
 
 def _spread(channels: Channels, reads: Mapping[Operator, Array], live: Mapping[Group, Array]) -> bool:

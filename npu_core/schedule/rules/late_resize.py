@@ -9,28 +9,37 @@ from npu_core.graph import Operator
 from npu_core.schedule.layout import RESIZES, UNARY
 from npu_core.schedule.rules.convolution import CONVOLUTIONS, Convolution
 from npu_core.schedule.rules.emit import Emitter, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 from npu_core.schedule.rules.tables import is_per_channel
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
-    resize = scene.source(operator.activations[0], *RESIZES) if len(operator.activations) == 1 else None
-    if resize is None:
-        raise Refusal("it does not follow a resize")
+    resizes = [source for tensor in operator.activations if (source := scene.source(tensor, *RESIZES))]
+    require(resizes and len(resizes) == len(operator.activations), "it does not follow a resize")
+    resize, smaller = resizes[0], {source.output: source.inputs[0] for source in resizes}
     small, large, y = resize.inputs[0], resize.output, operator.output
+    require(len({_mapping(source) for source in resizes}) == 1, "its inputs are resized in different ways")
     require_images(small, large)
     require_images(y)
-    require(small.q == large.q and small.size < large.size, "the resize does not enlarge")
+    require(
+        all(a.quantisation == b.quantisation for a, b in smaller.items()) and small.size < large.size,
+        "the resize does not enlarge",
+    )
     require(resize.kind != "RESIZE_BILINEAR" or small.shape[1:3] == (1, 1), "a bilinear resize rounds")
     if operator.kind in CONVOLUTIONS:
         require(Convolution.read(scene, operator)[1].kernel == (1, 1), "it mixes pixels")
     else:
-        require(all(t is large or is_per_channel(t) for t in operator.inputs), "its constant varies across the image")
+        require(all(t in smaller or is_per_channel(t) for t in operator.inputs), "its constant varies across the image")
     require(y.shape[1:3] == large.shape[1:3], "it skips pixels")
     out = Emitter(operator)
-    early = out.repeat(operator, [small if t is large else t for t in operator.inputs], (*small.shape[:3], y.shape[3]))
+    early = out.repeat(operator, [smaller.get(t, t) for t in operator.inputs], (*small.shape[:3], y.shape[3]))
     result = out.add(resize.kind, [early, resize.inputs[1]], out.tensor(y), resize.options)
-    return out.edit(result, f"{operator.kind} on {large.size // small.size} times fewer pixels", [resize])
+    return out.edit(result, f"{operator.kind} on {large.size // small.size} times fewer pixels", resizes)
+
+
+def _mapping(resize: Operator) -> tuple[object, ...]:
+    options = resize.options.alignCorners, resize.options.halfPixelCenters
+    return resize.kind, resize.inputs[0].shape, resize.output.shape, options
 
 
 RULE = LocalRule(

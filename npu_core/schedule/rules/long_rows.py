@@ -4,26 +4,29 @@ The NPU moves one pixel's channels in a burst and works on 8 of them at a time. 
 constant in flash then takes a whole burst for each. Where position does not matter, any shape will do.
 
     x [784, 3, 2] ─ MUL (c) ─ y          x ─ RESHAPE [42, 112] ─ MUL (c, spelt out) ─ RESHAPE ─ y
-    a, b [n, 4] ─ CONCATENATION ─ y      a, b ─ RESHAPE [n/8, 32] ─ CONCATENATION ─ RESHAPE ─ y
+    a, b [n, 4] ─ CONCATENATION ─ y      a, b ─ RESHAPE [n/8, 2, 16] ─ CONCATENATION ─ RESHAPE ─ y
 """
 
 import math
 
 import numpy as np
 
-from npu_core.graph import Operator
+from npu_core.graph import Operator, Tensor
 from npu_core.schedule.layout import BINARY, BRICK_DEPTH
+from npu_core.schedule.layout_cost import LANES
 from npu_core.schedule.rules.emit import Emitter, divisors, is_quantised
 from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 from npu_core.schedule.rules.staged_constant import FLASH_BURST_BYTES
 
-_LARGEST_GROWTH_BYTES = 4096
+_LARGEST_GROWTH_BYTES = 16384
+_LONGEST_AXIS = 2**16
+_WORTH_TRYING = 0.8
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
     y = operator.output
     require(all(map(is_quantised, (*operator.inputs, y))) and y.size > BRICK_DEPTH, "it is tiny or not quantised")
-    return _concatenation(operator) if operator.kind == "CONCATENATION" else _arithmetic(operator)
+    return _concatenation(scene, operator) if operator.kind == "CONCATENATION" else _arithmetic(operator)
 
 
 def _arithmetic(operator: Operator) -> Edit:
@@ -44,17 +47,43 @@ def _arithmetic(operator: Operator) -> Edit:
     return out.edit(out.repeat(operator, inputs, shape), f"rows of {y.shape[-1]} to {depth}")
 
 
-def _concatenation(operator: Operator) -> Edit:
+def _concatenation(scene: Scene, operator: Operator) -> Edit:
     y = operator.output
     require(math.prod(y.shape[: operator.options.axis % len(y.shape)]) == 1, "it interleaves its parts")
-    require(y.shape[-1] < BRICK_DEPTH and len(operator.activations) == len(operator.inputs), "its rows are long")
-    common = math.gcd(*(part.size for part in operator.inputs))
-    depth = max(divisors(common, FLASH_BURST_BYTES), key=lambda size: (min(size, 2 * BRICK_DEPTH), -(-size % 8)))
-    require(depth >= 2 * y.shape[-1], "its parts have no longer row in common")
+    require(len(operator.activations) == len(operator.inputs), "a part is constant")
+    parts = [_before_reshapes(scene, part) for part in operator.inputs]
+
+    def steps(plane: tuple[int, int]) -> int:
+        """Of two rows and columns and 8 channels each. A part that is made in this shape is written in place."""
+        width, depth = plane
+        copied = [p for p in parts if p.shape[-2:] != plane or p not in scene.producers or not scene.sole_reader(p)]
+        return sum(-(-part.size // (2 * width * depth)) for part in copied) * -(-width // 2) * -(-depth // LANES)
+
+    common = math.gcd(*(part.size for part in parts))
+    planes = [
+        (width, depth) for depth in divisors(common, FLASH_BURST_BYTES) for width in divisors(common // depth, 64)
+    ]
+    planes = [plane for plane in planes if y.size // math.prod(plane) <= _LONGEST_AXIS]
+    planes += [(common // depth, depth) for depth in divisors(common, FLASH_BURST_BYTES)[-1:]]
+    width, depth = best = min(planes, key=lambda plane: (steps(plane), abs(plane[1] - BRICK_DEPTH)))
+    present = sum(
+        math.prod(-(-size // unit) for size, unit in zip((1, 1, *part.shape)[-3:], (2, 2, LANES), strict=True))
+        for part, made in zip(operator.inputs, parts, strict=True)
+        if made is not part or len(part.shape) < 4
+    )
+    require(steps(best) < _WORTH_TRYING * present, "no other shape copies much less")
     out = Emitter(operator)
-    parts = [out.reshape(part, (1, 1, part.size // depth, depth)) for part in operator.inputs]
-    result = out.repeat(operator, parts, (1, 1, y.size // depth, depth), axis=2)
-    return out.edit(result, f"rows of {y.shape[-1]} to {depth}")
+    rows = [out.reshape(part, (1, part.size // (width * depth), width, depth)) for part in parts]
+    result = out.repeat(operator, rows, (1, y.size // (width * depth), width, depth), axis=1)
+    return out.edit(result, f"rows of {y.shape[-1]} to {width}×{depth}")
+
+
+def _before_reshapes(scene: Scene, tensor: Tensor) -> Tensor:
+    while (reshape := scene.source(tensor, "RESHAPE")) and scene.sole_reader(tensor):
+        if reshape.inputs[0].quantisation != tensor.q:
+            break
+        tensor = reshape.inputs[0]
+    return tensor
 
 
 RULE = LocalRule("long_rows", "Short rows are moved in long bursts", {*BINARY, "CONCATENATION"}, _rewrite)

@@ -14,6 +14,7 @@ import numpy as np
 from npu_core.graph import Operator
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.rules.affine_chain import as_weights
+from npu_core.schedule.rules.channel_padding import appended_channels
 from npu_core.schedule.rules.convolution import Convolution
 from npu_core.schedule.rules.emit import Emitter, require_images
 from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
@@ -23,10 +24,9 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     sources = {source.kind: source for tensor in operator.inputs if (source := scene.source(tensor, "PAD", "CONV_2D"))}
     require(len(sources) == 2 and is_ordinary(sources["CONV_2D"]), "it does not add a padded tensor to a convolution")
     pad, convolution, y = sources["PAD"], sources["CONV_2D"], operator.output
-    shortcut, widths, branch = pad.inputs[0], pad.inputs[1], convolution.output
-    require_images(shortcut, pad.output, branch, y)
-    require(pad.output.shape == branch.shape and shortcut.q == pad.output.q, "it broadcasts or requantises")
-    require(widths.is_constant and np.flatnonzero(widths.values).tolist() == [7], "the PAD does not append channels")
+    shortcut, branch, extra = pad.inputs[0], convolution.output, appended_channels(pad)
+    require_images(shortcut, branch, y)
+    require(pad.output.shape == branch.shape, "it broadcasts")
     require(shortcut.shape[3] % BRICK_DEPTH == 0, "the new channels start inside a brick")
     require(scene.sole_reader(branch), "the convolution has other readers")
     x, layer = Convolution.read(scene, convolution)
@@ -42,7 +42,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     except Refusal:
         out.operators.append(alone)
     result = out.concatenate([summed, alone.output], 3)
-    return out.edit(result, f"{rest.shape[3]} channels rescaled, not added", [pad, convolution])
+    return out.edit(result, f"{extra} channels rescaled, not added", [pad, convolution])
 
 
 RULE = LocalRule("padded_addition", "Zero channels of a shortcut are neither written nor added", {"ADD"}, _rewrite)

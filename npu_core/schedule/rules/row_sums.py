@@ -40,9 +40,13 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     origin, average = (
         (x.q.zero_point, _mean(x, y, count)) if is_mean else (0, lambda total: (total + count // 2) // count)
     )
-    wide = out.add("QUANTIZE", [x], replace(out.tensor(x, None, Quantisation.of(x.q.scale)), dtype=np.dtype(np.int16)))
-    along = Convolution.unscaled(np.ones((channels, 1, width, 1)), wide)
-    rows = replace(along, bias=along.bias + width * x.q.zero_point, depthwise=True).emit(out, wide, wide.q)
+    # In half steps, since Vela for U85 crashes when it fuses a plain widening into a convolution.
+    wide = replace(out.tensor(x, None, Quantisation.of(x.q.scale / 2)), dtype=np.dtype(np.int16))
+    along = Convolution.unscaled(np.full((channels, 1, width, 1), 2), wide)
+    along = replace(
+        along, bias=along.bias + 4 * width * x.q.zero_point, quantisation=Quantisation.of(0.5), depthwise=True
+    )
+    rows = along.emit(out, out.add("QUANTIZE", [x], wide), Quantisation.of(x.q.scale))
     halves = []
     for sign in (1, -1):
         steps = _first_totals((lambda total, s=sign: s * average(s * total)) if is_mean else average, count)

@@ -8,6 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from npu_core.graph import Graph, Model, Operator, Tensor
 from npu_core.schedule.layout import POOLS, RESIZES
+from npu_core.schedule.rules.shared_weights import separate_shared_weights
 from npu_core.target import Target
 
 _WITH_OPTIONS = (
@@ -101,11 +102,14 @@ class Rule(ABC):
         if not any(operator.kind in self.kinds for operator in model.graph.operators):
             return None
         model = model.copy()
-        scene, changes = Scene(model.graph, target), []
+        scene, changes, untouched = Scene(model.graph, target), [], set(model.graph.operators)
         for edit in self._edits(scene, skip, reasons):
             changes.append(Change(tuple(dict.fromkeys(op.layer for op in edit.replacements)), edit.detail))
             scene.make(edit)
         if not changes:
+            return None
+        if not separate_shared_weights(model.graph, untouched):
+            reasons[changes[0].layers[0]] = "Vela would mix up the biases of two layers with equal weights"
             return None
         _join_reshapes(model.graph)
         return Rewritten(model, tuple(changes))
@@ -121,7 +125,8 @@ class LocalRule(Rule):
             if operator.outputs and scene.producers.get(operator.output) is operator:  # or an earlier edit took it
                 try:
                     require(is_ordinary(operator), "it uses a variable or lacks its options")
-                    yield self.rewrite(scene, operator)
+                    edit = self.rewrite(scene, operator)
+                    yield Edit({operator: [operator], **edit.replacements}, edit.detail)  # the site comes first
                 except Refusal as refusal:
                     reasons[operator.layer] = str(refusal)
 

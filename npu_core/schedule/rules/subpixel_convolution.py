@@ -14,8 +14,9 @@ import numpy as np
 
 from npu_core.graph import Array, Operator
 from npu_core.graph.options import PADDINGS
+from npu_core.schedule.layout import UNARY
 from npu_core.schedule.rules.convolution import Convolution, read_constants, same_padding
-from npu_core.schedule.rules.emit import Emitter, require_images
+from npu_core.schedule.rules.emit import Emitter, is_image, require_images
 from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 
 
@@ -34,13 +35,17 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     zero_ended = np.pad(weights, [(0, 0), (0, 1), (0, 1), (0, 0)])
     layer = layer.with_channels(np.tile(np.arange(channels), strides[1]))
     columns, sides = _taps(np.arange(strides[1]) + left, strides[1], layer.kernel[1], width - x.shape[2])
-    out, phases = Emitter(operator), []
+    # An activation fuses only with the operator that feeds it, so it has to come before the phases are joined.
+    after = scene.sole_reader(y)
+    after = after if after and after.kind in UNARY and is_image(after.output) else None
+    out, phases = Emitter(after or operator), []
     for phase in range(strides[0]):
         (rows,), ends = _taps(np.array([phase + top]), strides[0], layer.kernel[0], height - x.shape[1])
         taps = np.concatenate([zero_ended[:, rows][:, :, wanted] for wanted in columns])
-        phases.append(replace(layer, weights=taps, padding=(ends, sides)).emit(out, x, y.q))
+        sums = replace(layer, weights=taps, padding=(ends, sides)).emit(out, x, y.q)
+        phases.append(out.repeat(after, [sums], sums.shape) if after else sums)
     result = out.slice(out.slice(out.interleave_rows(phases, channels), 1, 0, y.shape[1]), 2, 0, y.shape[2])
-    return out.edit(result, f"{strides[0]} convolutions without the inserted zeros")
+    return out.edit(result, f"{strides[0]} convolutions without the inserted zeros", [operator] if after else [])
 
 
 def _taps(phases: Array, stride: int, kernel: int, growth: int) -> tuple[Array, tuple[int, int]]:

@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from npu_core.graph import GraphBuilder
+from npu_core.schedule.rules.long_rows import RULE
+from tests.support.rewriting import (
+    U55,
+    on_npu,
+    refusal,
+    seeded_cases,
+)
+
+
+def heads(shapes, depth, dtype=np.int8):
+    builder = GraphBuilder(dtype)
+    outputs = [builder.conv(builder.input((*shape[:3], 8)), shape[3], 1) for shape in shapes]
+    for output in outputs:
+        output.quantisation = outputs[0].q
+    return builder.build(builder.concatenate([builder.reshape(y, (1, y.size // depth, depth)) for y in outputs], 1))
+
+
+def anchors(shape, constant_shape, kind="MUL", dtype=np.int8):
+    builder = GraphBuilder(dtype)
+    return builder.build(builder.binary(kind, builder.constant(constant_shape), builder.input(shape)))
+
+
+def test_anchors_are_read_in_long_bursts():
+    assert on_npu(RULE, anchors((784, 3, 2), (1, 3, 2))).speedup > 5
+
+
+@pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(6))
+def test_a_small_broadcast_constant_is_spelt_out(seed, dtype, target):
+    on_npu(RULE, anchors((1, 40, 3, 2), [(40, 1, 1), (3, 2), (2,)][seed % 3], ["SUB", "ADD"][seed // 3], dtype), target)
+
+
+@pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(4))
+def test_detection_heads_are_joined_in_long_rows(seed, dtype, target):
+    outcome = on_npu(RULE, heads([(1, 16, 16, 8), (1, 8, 8, 12), (1, 4, 4, 12)], 2 + 2 * (seed % 2), dtype), target)
+    assert target != U55 or outcome.speedup > 1.5
+
+
+def test_refusals():
+    assert "grow too much" in refusal(RULE, anchors((1, 128, 128, 2), (2,)))
+    builder = GraphBuilder()
+    x = builder.input((1, 20, 2))
+    assert "interleaves" in refusal(RULE, builder.build(builder.concatenate([x, x], 2)))
