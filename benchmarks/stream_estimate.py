@@ -8,7 +8,7 @@ from npu_core.estimate.stream import estimate_streams
 from npu_core.graph import read_model, write_model
 from npu_core.schedule.rules import RULES
 from npu_core.target import resolve_target
-from npu_core.vela import Compiler, VelaOptions
+from npu_core.vela import Compiler, VelaError, VelaOptions
 from npu_core.vela.compiled import read_compiled
 
 SYSTEMS = [
@@ -63,7 +63,11 @@ def rules(paths, target):
         for rule in RULES:
             if rewritten := rule.apply(model, target):
                 before = before or measure(path.read_bytes(), target)
-                after = measure(write_model(rewritten.model), target)
+                try:
+                    after = measure(write_model(rewritten.model), target)
+                except VelaError:
+                    row(rule.name, path.stem, "Vela fails")
+                    continue
                 gains = [old / max(new, 1) for old, new in zip(figures(*before[:2]), figures(*after[:2]), strict=True)]
                 if gains[0] >= LEAST_GAIN and after[2] == before[2]:
                     row(rule.name, path.stem, *(f"{gain:.2f}" for gain in gains), "yes" if gains[1] > 1 else "NO")

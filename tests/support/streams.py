@@ -2,7 +2,7 @@
 
 from npu_core.hardware.decode import decode
 from npu_core.hardware.operations import Compute, Dma, Kind
-from npu_core.simulate.constants import Constants
+from npu_core.simulate.constants import weight_layout
 from npu_core.vela.compiled import read_compiled
 
 
@@ -24,7 +24,7 @@ def shipped_weights(compiled):
                 streams = tuple(_constant(call, transfers, span) for span in operation.weights.streams)
                 depth = 1 if operation.kind is Kind.DEPTHWISE else operation.ifm.shape.depth
                 shape = (operation.shape.depth, operation.kernel.height, operation.kernel.width, depth)
-                found[streams, shape, Constants(program.config)._layout(operation)] = None
+                found[streams, shape, weight_layout(program.config, operation)] = None
     return list(found)
 
 
