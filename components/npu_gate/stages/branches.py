@@ -54,8 +54,8 @@ def plan_branches(models: Sequence[str], settings: Settings) -> list[Branch]:
 
 
 def _folder_for(target: str) -> str:
-    path = PurePosixPath(target)
-    return safe_name(path.stem if path.suffix.lower() in (".yaml", ".yml") else path.name).lower()
+    """A profile's file is known by its stem."""
+    return safe_name(PurePosixPath(target).stem).lower()
 
 
 def refuse_repeats(names: Sequence[str], kind: str) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path, PurePosixPath
 
 from npu_core.errors import NpuGateError, ToolError
 
-_USER = re.compile(r"(?<=://)[^\s?#]*:[^\s?#]*@|(?<=://)[^\s/?#]*@")
+# A password may have been left unescaped, so it ends at the last "@". Digits and a slash are a port, not a password.
+_USER = re.compile(r"(?<=://)(?:[^\s/?#:]*:(?!\d+/)\S*|[^\s/?#]*)@")
 _QUERY = re.compile(r"\?[^\s=]*=[^\s'\"]*")
 
 

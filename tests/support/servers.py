@@ -1,0 +1,92 @@
+"""Real servers on loopback, which last as long as their context."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support.corpus import require
+
+ROOT = Path(__file__).parents[2]
+SECRET = "dummy-secret-for-tests"
+QUIET = {"AWS_EC2_METADATA_DISABLED": "true", "MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true"}
+
+
+def tool(name):
+    found = shutil.which(name, path=f"{ROOT / '.tools/conda/bin'}{os.pathsep}{os.environ['PATH']}")
+    return require(found, f"{name}, which .ci/install-tools installs")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port), timeout=1):
+        return True
+    return False
+
+
+@contextmanager
+def serving(command, log, is_ready, **environment):
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            list(map(str, command)),
+            stdout=output,
+            stderr=output,
+            cwd=log.parent,
+            env=os.environ | QUIET | environment,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + 300
+        while not is_ready():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()[-3000:]
+            time.sleep(0.2)
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@contextmanager
+def environment(values):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in values.items():
+            patch.setenv(name, value)
+        yield values
+
+
+def s3_settings(port):
+    keys = {"AWS_ACCESS_KEY_ID": "dummy-key", "AWS_SECRET_ACCESS_KEY": SECRET, "AWS_DEFAULT_REGION": "us-east-1"}
+    return QUIET | keys | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}
+
+
+def bucket():
+    import s3fs
+
+    return s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+
+
+@contextmanager
+def minio(folder, port=None):
+    """Has the bucket `models`, and points this process's environment at itself. Gives the server's process."""
+    port = port or free_port()
+    (folder / "data/models").mkdir(parents=True, exist_ok=True)
+    command = [tool("minio"), "server", "data", "--address", f"127.0.0.1:{port}", "--certs-dir", "certs"]
+    options = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    options |= {"MINIO_ROOT_USER": "dummy-key", "MINIO_ROOT_PASSWORD": SECRET}
+
+    def is_ready():
+        return is_listening(port) and bucket().exists("models")
+
+    with environment(s3_settings(port)), serving(command, folder / "minio.log", is_ready, **options) as process:
+        yield process
