@@ -70,7 +70,7 @@ def _fitting(paragraphs: list[list[str]], room: int) -> list[str]:
 def _facts(report: Report) -> list[str]:
     facts = []
     if report.schedule and (gain := _changes(report.schedule.stock, report.figures)):
-        facts.append(f"Against stock Vela: {gain}.")
+        facts.append(f"Against stock Vela{' on the same weights' if report.compression else ''}: {gain}.")
     if report.accuracy:
         facts.append(wording.accuracy_sentence(report.accuracy))
     if report.compression and report.compression.shortfall:

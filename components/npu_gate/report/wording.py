@@ -126,8 +126,8 @@ def estimate_sentence(estimate: Estimate) -> str:
     if estimate.npu_cycles is None:
         return "There is no estimate of cycles for this file."
     return estimate.calibration or (
-        f"Cycles are estimates. Published timings are up to {estimate.known_error_percent:.0f}% from the NPU's part"
-        + ("; the CPU's part is meant to err high." if estimate.cpu_cycles else ".")
+        f"Cycles are estimates. Published timings differ from the NPU's by up to {estimate.known_error_percent:.0f}%"
+        + ("; the CPU's are meant to err high." if estimate.cpu_cycles else ".")
     )
 
 

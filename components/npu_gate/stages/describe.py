@@ -116,7 +116,7 @@ def describe_memory(
         report.LiveTensor(
             name="weight buffer" if a.name.startswith("WB_") else layer_name(a.name),
             size_bytes=a.size_bytes,
-            layout=a.layout,
+            layout="" if a.layout == "Unknown" else a.layout,
         )
         for a in sorted(places.values(), key=lambda a: -a.size_bytes)
     ]

@@ -120,9 +120,10 @@ def _against_baseline(verdict: report.Report, settings: Settings) -> report.Repo
 def _firmware(evidence: Evidence, verdict: report.Report, context: Context) -> dict[str, bytes]:
     source = evidence.build.model if evidence.build else None
     facts = verdict.model_dump_json(include={"target", "compiler", "memory", "verification"})
-    inputs = ("firmware", evidence.data, source or b"", facts)
+    prefix = context.settings.symbol_prefix
+    inputs = ("firmware", evidence.data, source or b"", facts, prefix)
     files: dict[str, bytes] = marshal.loads(
-        reused_bytes(context, inputs, lambda: marshal.dumps(bundle_files(evidence.data, verdict, source)))
+        reused_bytes(context, inputs, lambda: marshal.dumps(bundle_files(evidence.data, verdict, source, prefix)))
     )
     return files
 

@@ -1,3 +1,4 @@
+import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
@@ -43,6 +44,13 @@ def test_a_board_has_its_vendors_timing():
     system = resolve_target("alif-e7-hp").system
     assert system.clock_hz == 400e6
     assert system.timings == (MemoryTiming(0.762, 8, 29, 29), MemoryTiming(0.121, 16, 60, 60))
+
+
+def test_the_manuals_profiles_load(profile):
+    manual = (Path(__file__).parents[3] / "docs/targets.md").read_text(encoding="utf-8")
+    targets = [profile(text) for text in re.findall("```toml(.*?)```", manual, re.DOTALL)]
+    assert [(t.capacities.sram_bytes // 1024, t.system.clock_hz) for t in targets] == [(768, 400e6), (512, 200e6)]
+    assert all(f"`{name}`" in manual for name in board_names())
 
 
 def test_a_profile_changes_a_board(profile):
@@ -120,6 +128,15 @@ def test_an_unknown_target_is_explained(name, message):
 def test_mlias_profile_for_another_kind_of_target_is_refused(profile):
     with pytest.raises(InputError, match="not 'cortex-a'"):
         profile('target = "cortex-a"')
+
+
+def test_a_profile_may_be_a_url_but_then_names_no_program(tmp_path):
+    path = tmp_path / "board.toml"
+    path.write_text('base = "himax-we2"')
+    assert judged(classifier(), target=path.as_uri()).target.name == "board"
+    path.write_text('base = "himax-we2"\nvela_executable = "vela"')
+    with pytest.raises(InputError, match="may not name a program"):
+        judged(classifier(), target=path.as_uri())
 
 
 @pytest.mark.integration

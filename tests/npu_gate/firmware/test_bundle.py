@@ -56,6 +56,12 @@ def test_the_bundle_belongs_to_the_verdict_and_agrees_with_it(tmp_path):
     assert model == (tmp_path / "model_vela.tflite").read_bytes()
 
 
+def test_a_prefix_names_every_file_and_symbol(tmp_path):
+    judged(classifier(), tmp_path, symbol_prefix="wake")
+    for path in (tmp_path / "firmware").iterdir():
+        assert path.name.startswith("wake_") and "model_" not in path.read_text().lower()
+
+
 def test_the_resolver_has_exactly_the_operators_left(tmp_path):
     judged(with_cpu_operator(), tmp_path)
     resolver = (tmp_path / "firmware/model_resolver.h").read_text()
@@ -137,7 +143,9 @@ def test_the_self_test_passes_on_the_simulators_outputs_and_on_no_others(tmp_pat
     loaded = board([])
     assert loaded.stderr.decode() == report.inputs[0].name and AWKWARD in report.inputs[0].name
     first, second = np.split(np.frombuffer(loaded.stdout, np.int8), [6 * 6 * 3])
-    integers, reals = Simulator((tmp_path / "model_vela.tflite").read_bytes()).run([first[None], second[None]])
+    integers, reals = Simulator((tmp_path / "model_vela.tflite").read_bytes()).run(
+        [first.reshape(1, 1, 6, 6, 3), second.reshape(1, 1, 6, 6, 5)]
+    )
     assert board([integers, reals]).returncode == 0
     integers.flat[-1] ^= 1
     assert [board([integers, reals], steps).returncode for steps in (0, 1)] == [1, 0]

@@ -142,12 +142,12 @@ def _grid(y: _Scale) -> list[Markup]:
 
 
 def _level_rules(rules: Sequence[Rule], y: Callable[[float], float]) -> list[Markup]:
-    """Labels are staggered, since two rules may lie close together."""
     right = _WIDTH - _RIGHT
     lines = [tag(f"line.{r.style}", x1=_LEFT, x2=right, y1=y(r.value), y2=y(r.value)) for r in rules]
+    # Staggered, since two limits may lie close together.
     return lines + [
         tag(f"text.end.{rule.style}", rule.label, x=right - 190 * index, y=y(rule.value) - 4)
-        for index, rule in enumerate(rules)
+        for index, rule in enumerate(rule for rule in rules if rule.label)
     ]
 
 

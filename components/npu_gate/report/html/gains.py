@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from npu_gate.report import wording
 from npu_gate.report.html.charts import Axis, Dot, Rule, legend, scatter_chart
-from npu_gate.report.html.markup import Content, Markup, folded, join, name, section, table, tag
+from npu_gate.report.html.markup import Content, Markup, folded, join, name, section, table, tag, with_names
 from npu_gate.report.html.profile import limit_rules
 from npu_gate.report.model import Figures, Point, Report
 from npu_gate.report.wording import TITLES, counted, rounded
@@ -30,7 +30,8 @@ def stages_section(report: Report) -> Markup | None:
     if not report.stages:
         return None
     steps: list[tuple[str, str, Figures | None]] = [(s.name, s.description, s.figures) for s in report.stages]
-    if report.schedule and report.stages[-1].name == "compile":
+    # Figures before `compile` are stock Vela's already.
+    if report.schedule and report.stages[-1].name == "compile" and not any(s.figures for s in report.stages[-2:-1]):
         steps.insert(-1, ("stock Vela", "The best of Vela's own options, for comparison", report.schedule.stock))
     shown = [*_COMPARED, *(["accuracy"] if any(f and f.accuracy is not None for _, _, f in steps) else [])]
     latest: dict[str, float | None] = dict.fromkeys(shown)
@@ -77,7 +78,7 @@ def schedule_section(report: Report) -> Markup | None:
         return None
     rows = [
         [
-            rewrite.description,
+            with_names(rewrite.description),
             wording.savings(rewrite.sram_bytes_saved, rewrite.cycles_saved, rewrite.flash_bytes_saved),
         ]
         for rewrite in schedule.rewrites
@@ -88,7 +89,9 @@ def schedule_section(report: Report) -> Markup | None:
         table(head, rows[:_REWRITES_SHOWN], "<<") if rows else tag("p", "The build is Vela's own, with no rewrites."),
         folded(counted(len(rest), "more rewrite"), table(head, rest, "<<")) if rest else None,
         tag("p", f"No exact schedule holds the tensors in less than {format_bytes(floor)}.") if floor else None,
-        folded("Tried and dropped", tag("ul", (tag("li", t) for t in schedule.dropped))) if schedule.dropped else None,
+        folded("Tried and dropped", tag("ul", (tag("li", with_names(t)) for t in schedule.dropped)))
+        if schedule.dropped
+        else None,
     )
     across = "flash_bytes" if report.provenance.settings.get("minimise") == "flash" else "sram_bytes"
     chart = _frontier(report, schedule.frontier, across, "cycles", schedule.stock)
@@ -102,9 +105,15 @@ def compression_section(report: Report) -> Markup | None:
     methods = [*compression.methods, *(["fine-tuning"] if compression.fine_tuned else [])]
     rows = [[name(layer.name), f"{layer.sparsity:.0%}", str(layer.distinct_values)] for layer in compression.layers]
     layers = table(["Layer", "Zeros", "Distinct values"], rows, "<>>")
+    shown = (*_COMPARED, "accuracy")
+    tried = [
+        [point.label, *(rounded(figure, getattr(point.figures, figure)) for figure in shown)]
+        for point in compression.frontier
+    ]
     remarks = (
         tag("p", f"Weights were changed by {wording.listed(methods)}." if methods else "No weight was changed."),
         tag("p", compression.shortfall) if compression.shortfall else None,
+        table(["Candidate", *(TITLES[figure] for figure in shown)], tried, "<>>>>") if tried else None,
         folded(counted(len(rows), "layer"), layers) if rows else None,
     )
     across = _OBJECTIVES.get(str(report.provenance.settings.get("minimise")), "cycles")

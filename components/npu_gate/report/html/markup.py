@@ -1,5 +1,6 @@
 """Elements in which a plain string is always text. A template engine would spend longer compiling than this runs."""
 
+import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import TypeAlias
@@ -61,6 +62,12 @@ def name(text: str) -> Markup:
     """A layer's or a tensor's, which shows in full on hovering."""
     short = short_name(text)
     return tag("code", short, title=None if short == text else text[:1000])
+
+
+def with_names(text: str) -> Markup:
+    """Text in which layers' names stand between single quotes."""
+    parts = re.split(r"(?<!\w)'(.+?)'(?!\w)", text)
+    return join(name(part) if index % 2 else part for index, part in enumerate(parts))
 
 
 def sentence(text: str) -> Markup:

@@ -1,5 +1,7 @@
 """Where the memory, the cycles and the flash go."""
 
+from itertools import groupby
+
 from npu_gate.report import wording
 from npu_gate.report.html.charts import Axis, Column, Rule, column_chart, legend
 from npu_gate.report.html.markup import Content, Markup, folded, name, section, table, tag
@@ -24,24 +26,29 @@ def memory_section(report: Report) -> Markup:
     if target.constants == "Sram":
         parts["the compiled file"] = report.figures.flash_bytes
     shares = wording.listed([f"{format_bytes(size)} for {what}" for what, size in parts.items()])
-    lead = tag("p", f"{total:,} bytes: {shares}. Give TFLM an arena of {memory.arena_bytes:,} bytes in {target.arena}.")
+    lead = tag(
+        "p", f"{total:,} bytes: {shares}. Give TFLM an arena of {memory.arena_bytes:,} bytes in {target.arena.upper()}."
+    )
     peak = max((moment.sram_bytes for moment in memory.timeline), default=0)
     if not peak:
         return section("SRAM", lead)
+    # One layer may be dozens of steps in a row, as a softmax is.
+    runs = groupby(memory.timeline, key=lambda moment: moment.layer)
+    moments = [max(run, key=lambda moment: moment.sram_bytes) for _, run in runs]
     columns = [
         Column(
             {"peak" if moment.sram_bytes == peak else "compute": moment.sram_bytes},
             f"{short_name(moment.layer)}: {format_bytes(moment.sram_bytes)}",
         )
-        for moment in memory.timeline
+        for moment in moments
     ]
-    rules = [*limit_rules(report, "sram_bytes"), Rule(total, f"needed in all {format_bytes(total)}", "level")]
-    chart = column_chart(columns, "step of the schedule", Axis("SRAM", binary=True), rules)
+    rules = [*limit_rules(report, "sram_bytes"), Rule(total, "", "level")]
+    chart = column_chart(columns, "layer or tile, in the order run", Axis("SRAM", binary=True), rules)
     alive, others = memory.peak_tensors[:_LISTED], memory.peak_tensors[_LISTED:]
     rows: list[list[Content]] = [[name(t.name), t.layout, format_bytes(t.size_bytes)] for t in alive]
     if others:
         rows.append([counted(len(others), "other"), "", format_bytes(sum(t.size_bytes for t in others))])
-    key = legend({"compute": "tensors alive", "peak": "the peak"})
+    key = legend({"compute": "tensors alive", "peak": "the peak", "level": "needed in all"})
     at_peak = tag("p", "The peak is at ", name(memory.peak_layer or ""), ".")
     listing = table(["Alive at the peak", "Layout", "Size"], rows, "<<>")
     return section("SRAM over time", lead, tag("div.split", tag("div", chart, key), tag("div", at_peak, listing)))
@@ -98,7 +105,8 @@ def weights_section(report: Report) -> Markup | None:
         Column({"compute": min(bits, 16)}, f"{short_name(layer.name)}: {bits:.2f} bits × {layer.weights:,} weights")
         for layer, bits in weighted
     ]
-    chart = column_chart(columns, "layer with weights", Axis("Bits per weight"), [Rule(8, "as int8", "level")])
+    chart = column_chart(columns, "layer with weights", Axis("Bits per weight"), [Rule(8, "", "level")])
+    chart = tag("div", chart, legend({"compute": "as encoded", "level": "as int8"}))
     rows = [
         [name(layer.name), format_bytes(layer.weight_bytes), f"{bits:.2f}"]
         for layer, bits in sorted(weighted, key=lambda pair: -pair[0].weight_bytes)[:_LISTED]

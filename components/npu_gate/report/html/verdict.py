@@ -36,7 +36,7 @@ def violations_section(report: Report) -> Markup | None:
 
 
 def _violation(violation: Violation) -> Markup:
-    blame = tag("ul", (tag("li", name(culprit.name), " ", culprit.detail) for culprit in violation.blame))
+    blame = tag("ul", (tag("li", name(culprit.name), ": ", culprit.detail) for culprit in violation.blame))
     return tag("div.violation", tag("p", sentence(violation.message)), blame if violation.blame else None)
 
 

@@ -46,7 +46,14 @@ def advise(work: Work, report: Report, context: Context) -> tuple[Advice, ...]:
     if not may_compile:
         return compute()
     facts = report.model_dump_json(exclude={"provenance", "baseline", "compiler"})
-    inputs = ("advice", work.model or b"", work.history.options, facts, context.settings.search)
+    inputs = (
+        "advice",
+        work.model or b"",
+        work.history.options,
+        facts,
+        context.settings.search,
+        context.settings.verify,
+    )
     return reused(context, tuple[Advice, ...], (*inputs, *compile_inputs(context)), compute)
 
 

@@ -8,7 +8,7 @@ from npu_gate.report.wording import TITLES, listed, rounded
 from npu_gate.stages.advice.case import BLOCKS, FITS, Case, Ranked, remark
 from npu_gate.units import format_bytes
 
-_NOTABLE = 0.15
+_NOTABLE, _SMALL_PRICE = 0.25, 0.1
 
 
 def _arena_limit(case: Case) -> tuple[str, int] | None:
@@ -70,7 +70,8 @@ def frontier_trade(case: Case) -> Iterator[Ranked]:
         return  # they were judged under other settings
     others = [point.figures for point in points if not point.chosen]
     if not case.exceeded:
-        fitting = [figures for figures in others if not case.limits_passed_by(figures)]
+        slowest = (report.figures.cycles or 0) * (1 + _SMALL_PRICE)
+        fitting = [f for f in others if not case.limits_passed_by(f) and f.cycles and f.cycles <= slowest]
         smallest = min(fitting, key=lambda figures: figures.sram_bytes, default=None)
         has_budget = case.context.user_limits.sram_bytes is not None
         if smallest and not has_budget and smallest.sram_bytes < (1 - _NOTABLE) * report.figures.sram_bytes:

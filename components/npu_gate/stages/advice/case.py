@@ -9,10 +9,11 @@ from npu_core.graph import Model, read_model, write_model
 from npu_core.target import Target
 from npu_core.vela import Compiler, VelaError, VelaOptions
 from npu_gate.report.model import Advice, Figures, Layer, Report
-from npu_gate.report.wording import savings
+from npu_gate.report.wording import counted, savings
+from npu_gate.stages.compile import compile_model
 from npu_gate.stages.context import Context
 from npu_gate.stages.describe import describe_figures
-from npu_gate.stages.work import Work
+from npu_gate.stages.work import History, Work
 
 log = logging.getLogger(__name__)
 
@@ -78,6 +79,15 @@ class Case:
             best = other if other and self.goal.rank(other.figures) < self.goal.rank(best.figures) else best
         return describe_figures(best.figures) if best and best.figures.npu_calls else None
 
+    def search(self, model: Model) -> Figures | None:
+        """The figures of a changed model after the whole compile stage, which stands for half the compilations."""
+        if self.compiles_left < COMPILES_ON_A_FAILURE // 2:
+            return None
+        self.compiles_left -= COMPILES_ON_A_FAILURE // 2
+        log.info("Searching again, to measure what a change would gain")
+        fresh = Work(History(source=self.work.history.source), write_model(model), self.work.original)
+        return compile_model(fresh, self.context).history.stages[-1].figures
+
     def _attempt(self, judge: Judge, model: bytes, options: VelaOptions) -> Candidate | None:
         if self.compiles_left <= 0:
             return None
@@ -104,7 +114,7 @@ class Case:
         if breaks_a_limit or not (max(shares.values()) >= WORTHWHILE or fewer > 0 or self.fits(after)):
             return None
         effects = [savings(*(saved[n] if abs(shares[n]) >= 0.005 or n in self.exceeded else 0 for n in _COMPARED))]
-        effects += [f"takes {fewer} of {before.cpu_operators} operators off the CPU"] if fewer > 0 else []
+        effects += [f"takes {counted(fewer, 'operator')} off the CPU"] if fewer > 0 else []
         effect = "; ".join(filter(None, effects)) or "is enough"
         outcome = "The model then fits." if self.fits(after) else ""
         advice = Advice(

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from npu_core.errors import InputError
+from npu_core.graph import read_model
 from npu_core.graph.edges import drop_float_edges
 from npu_core.target import NPUS, resolve_target
 from npu_core.vela import VelaOptions
@@ -29,6 +30,8 @@ def float_edges(case: Case) -> Iterator[Ranked]:
     change, after = "`--io integer`", case.compile(model)
     if _size_untried(case) and not case.fits(after) and case.fits(small := case.compile(model, options=_SIZE)):
         change, after = "`--io integer --strategy Size`", small
+    elif not case.fits(after) and (searched := _searched_with_integer_edges(case)):
+        after = searched
     if found := case.gain(change, after, after_text=caveat):
         yield found
     elif after is None:
@@ -38,6 +41,17 @@ def float_edges(case: Case) -> Iterator[Ranked]:
             f"outputs {format_bytes(shrunk)} smaller. {caveat}",
             shrunk / max(case.report.memory.arena_bytes, 1),
         )
+
+
+def _searched_with_integer_edges(case: Case) -> Figures | None:
+    """The search stops tiling at what the float edges need, so its build alone understates what dropping them saves."""
+    work = case.work
+    is_as_given = work.original is not None and not work.came_as_float and case.report.compression is None
+    if case.context.settings.search != "full" or "sram_bytes" not in case.exceeded or not is_as_given:
+        return None
+    model = read_model(work.original or b"")
+    drop_float_edges(model.graph)
+    return case.search(model)
 
 
 def _size_untried(case: Case) -> bool:
