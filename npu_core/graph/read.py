@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ def is_tflite(head: bytes) -> bool:
 
 
 def read_model(data: bytes) -> Model:
+    """A model of the caller's own, free to be rewritten."""
+    return _parsed(bytes(data)).copy()
+
+
+@lru_cache(maxsize=4)  # every stage reads the same few files, and a copy takes a tenth of the time
+def _parsed(data: bytes) -> Model:
     if not is_tflite(data):
         raise InputError("This is not a TensorFlow Lite model: its header does not say TFL3.")
     try:

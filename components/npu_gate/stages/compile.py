@@ -9,6 +9,7 @@ from npu_core.estimate import Candidate
 from npu_core.graph import Array, read_model
 from npu_core.graph.compare import interface_difference
 from npu_gate.report import model as report
+from npu_gate.report.wording import counted
 from npu_gate.settings import Settings
 from npu_gate.stages.context import Context, opened
 from npu_gate.stages.describe import describe_figures, describe_point
@@ -69,7 +70,11 @@ def _compile(work: Work, context: Context) -> Work:
     build = chosen.build
     if difference := interface_difference(read_model(model).graph, read_model(build.compiled).graph):
         raise ToolError(f"Vela changed the model's interface: {difference}.")
-    done = f"{len(chosen.rewrites)} exact rewrites, then Vela" if chosen.rewrites else "Vela, on the graph as it is"
+    done = (
+        f"{counted(len(chosen.rewrites), 'exact rewrite')}, then Vela"
+        if chosen.rewrites
+        else "Vela, on the graph as it is"
+    )
     stage = report.Stage(
         name="compile", description=f"{done} ({build.options})", figures=describe_figures(chosen.figures)
     )
