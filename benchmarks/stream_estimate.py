@@ -70,7 +70,8 @@ def rules(paths, target):
                     continue
                 gains = [old / max(new, 1) for old, new in zip(figures(*before[:2]), figures(*after[:2]), strict=True)]
                 if gains[0] >= LEAST_GAIN and after[2] == before[2]:
-                    row(rule.name, path.stem, *(f"{gain:.2f}" for gain in gains), "yes" if gains[1] > 1 else "NO")
+                    verdict = "no" if gains[1] < 1.01 else "yes" if gains[1] ** 2 >= gains[0] else "in part"
+                    row(rule.name, path.stem, *(f"{gain:.2f}" for gain in gains), verdict)
 
 
 def main():

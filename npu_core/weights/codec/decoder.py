@@ -15,6 +15,8 @@ from npu_core.weights.codec import syntax
 from npu_core.weights.codec.syntax import SLOTS, StreamError
 
 _SLOT_MASK = (1 << SLOTS) - 1
+# By a chunk's first bits: the length of its first and second bits together, and a mask for them.
+_CHUNK_SIZES = [(bits := SLOTS + first.bit_count(), (1 << bits) - 1) for first in range(1 << SLOTS)]
 _UNFOLDED = syntax.unfold(np.arange(syntax.INDICES))
 
 
@@ -66,7 +68,10 @@ class _Scanner:
             had_runs = has_runs
             # The first slice of a palette also counts the zeros before its first weight.
             runs = last + 1 + new_palette if has_runs else 0
-            self._scan_slice(last + 1, width if fixed else shift, fixed, bool(truncated), runs, run_shift)
+            if runs or fixed:
+                self._scan_slice(last + 1, width if fixed else shift, fixed, bool(truncated), runs, run_shift)
+            else:
+                self._scan_plain_slice(last + 1, shift, bool(truncated))
             self.slices.append(_Slice(last + 1, meanings, runs))
         if self.position > self.end:
             raise IndexError
@@ -82,6 +87,28 @@ class _Scanner:
         palette = _UNFOLDED[[self._read(entry_bits) for _ in range(entries)]]
         meanings = np.concatenate([palette, _UNFOLDED[offset:]])[: syntax.INDICES]
         return meanings, syntax.fixed_width(entries, entry_bits)
+
+    def _scan_plain_slice(self, length: int, shift: int, truncated: bool) -> None:
+        """`_scan_slice` for quotients without zero runs, which is nearly all of most models, in a third of the time."""
+        windows, position, chunks = self._windows, self.position, self.weights
+        slots, counts, remainders = chunks.slots, chunks.counts, chunks.remainders
+        first_chunk, owed = len(remainders), 0
+        while length > 0:
+            word = windows[position >> 3] >> (position & 7)
+            bits, mask = _CHUNK_SIZES[word & _SLOT_MASK]
+            word &= mask
+            position += bits
+            remainders.append(position)
+            position += owed * shift
+            owed = SLOTS if truncated else SLOTS - (word >> SLOTS).bit_count()
+            length -= owed
+            slots.append(word)
+            counts.append(owed)
+        counts[-1] += length
+        del remainders[first_chunk]
+        remainders.append(position)
+        self.position = position + counts[-1] * shift
+        chunks.slices.append((len(slots), shift, truncated))
 
     def _scan_slice(self, length: int, shift: int, fixed: bool, truncated: bool, runs: int, run_shift: int) -> None:
         windows, position, weights, zeros = self._windows, self.position, self.weights, self.runs

@@ -68,8 +68,13 @@ def _block(shape: Shape, layout: WeightLayout, channels: Indices, backwards: boo
     for start in range(0, inputs, block_depth)[:: -1 if backwards else 1]:
         passes = depths[start : start + block_depth].reshape(-1, 1, 1, pass_depth // group, 1, group)
         for positions in subkernels:
-            tiles.append(np.broadcast_arrays(channels[:, None, None, :, None], passes + positions[:, None, None, None]))
-    return np.concatenate([t[0] for t in tiles], axis=None), np.concatenate([t[1] for t in tiles], axis=None)
+            tile = np.empty(
+                (2, len(passes), len(channels), len(positions), pass_depth // group, channels.shape[1], group), np.int32
+            )
+            tile[0], tile[1] = channels[:, None, None, :, None], passes + positions[:, None, None, None]
+            tiles.append(tile.reshape(2, -1))
+    channel, offset = np.concatenate(tiles, axis=1)
+    return channel, offset
 
 
 def _decoder_order(shape: Shape, layout: WeightLayout, decoder: int) -> Indices:
@@ -82,7 +87,7 @@ def _decoder_order(shape: Shape, layout: WeightLayout, decoder: int) -> Indices:
         # Each core of the U65 has every second channel, and half of each block.
         rows, block_depth = rows[decoder :: layout.decoders], block_depth // layout.decoders
     count = len(rows)
-    rows = np.append(rows, np.full(microblock, _OUTSIDE, np.int32))
+    rows = np.concatenate((rows, np.full(microblock, _OUTSIDE, np.int32)))
 
     templates: dict[tuple[int, bool], tuple[Indices, Indices]] = {}
     blocks = [np.zeros(0, np.int32)]
