@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from npu_core.hardware.blocks import Workload, fit_block
+from npu_core.hardware.blocks import Operand, Workload, fit_block
 from npu_core.hardware.operations import INTERNAL_REGION, Compute, FeatureMap, Kind, Span, Storage, Upscale
 from npu_core.hardware.payload import NpuConfig
 from npu_core.simulate.addressing import AddressSpace, Placed
@@ -105,14 +105,15 @@ def _check_shram(operation: Compute, config: NpuConfig) -> None:
     given = operation.shram
     if given is None:
         return
-    needed = fit_block(config, Workload.of(operation), operation.block)
+    workload = Workload.of(operation)
+    needed = fit_block(config, workload, operation.block)
     block = "x".join(map(str, operation.block))
     if needed is None:
         raise Fault(f"its block, {block}, does not fit the SHRAM of {config.name}")
     least_input_end = needed.second_input_start
     if operation.kind is not Kind.ELEMENTWISE:
         fits = least_input_end <= given.input_end <= given.accumulator_start <= needed.accumulator_start
-    elif operation.ifm2 is None or operation.ifm2.storage is Storage.SCALAR or given.second_input_start is None:
+    elif workload.second_operand is not Operand.TENSOR or given.second_input_start is None:
         fits = least_input_end <= given.input_end <= needed.input_end
     else:
         input_banks = least_input_end - _OUTPUT_BANKS

@@ -23,7 +23,7 @@ _HAVE_NO_KERNEL_ALONE = frozenset({"VAR_HANDLE", "READ_VARIABLE", "IF", "WHILE"}
 _ONLY_MOVE_DATA = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "PAD", "SLICE", "STRIDED_SLICE"})
 _ROUNDING_STEPS = 1
 _FUSED = Lowering("fusion with a neighbouring operator", "the value between them is not rounded", _ROUNDING_STEPS)
-_UNLISTED = Lowering("fixed-point arithmetic", "the NPU rounds unlike LiteRT's kernel", _ROUNDING_STEPS)
+_UNLISTED = Lowering("rescale in fixed point", "the difference is no more than rounding makes", _ROUNDING_STEPS)
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Cause:
     lowering: Lowering | None
     """None if the difference is more than any known lowering makes, which points to a fault in the compiler."""
 
-    moved_by: tuple[str, ...] = ()
-    """The operators just before it that only move data. They cannot be told apart from it."""
+    merged_with: tuple[str, ...] = ()
+    """Operators just before it that Vela may have merged with it, so that they cannot be told apart."""
 
     def __str__(self) -> str:
         size = f"by up to {self.difference.largest:g} in {_percent(self.difference.share)} of its values"
         why = f"Vela's lowering, {self.lowering.name}: {self.lowering.reason}" if self.lowering else "no known lowering"
-        if self.moved_by and not self.lowering:
-            why += f" of it or of the {' and '.join(self.moved_by)} before it"
+        if self.merged_with and not self.lowering:
+            why += f" of it or of the {' or '.join(self.merged_with)} before it"
         return f"{self.kind} {self.layer!r} (operator {self.index}) differs {size}, from {why}"
 
 
@@ -58,7 +58,7 @@ class Trace:
         return self.reproduced and bool(self.causes) and all(cause.lowering for cause in self.causes)
 
     def __str__(self) -> str:
-        if not self.reproduced or not self.causes:
+        if all(cause.lowering for cause in self.causes) and not self.explained:
             return "Compiling the model again does not give these outputs, so no operator accounts for them."
         first = next((cause for cause in self.causes if not cause.lowering), self.causes[0])
         others = [cause.kind for cause in self.causes if cause is not first]
@@ -76,7 +76,7 @@ def trace(model: bytes, outputs: Sequence[Array], inputs: Sequence[Array], compi
     graph = parsed.graph
 
     def simulate(operators: Sequence[Operator], wanted: Sequence[Tensor]) -> dict[Tensor, Array]:
-        part = Model([Graph(graph.inputs, list(wanted), list(operators)), *parsed.subgraphs[1:]])
+        part = Model([replace(graph, outputs=list(wanted), operators=list(operators)), *parsed.subgraphs[1:]])
         return dict(zip(wanted, Simulator(compile_model(write_model(part))).run(inputs), strict=True))
 
     def gives_outputs(values: dict[Tensor, Array]) -> bool:
@@ -91,8 +91,7 @@ def trace(model: bytes, outputs: Sequence[Array], inputs: Sequence[Array], compi
     causes = list(_local_causes(graph, values))
     if gives_outputs(values):
         return Trace(tuple(causes), reproduced=True)
-    if not gives_outputs(values | simulate(graph.operators, _live_after(graph, len(graph.operators)))):
-        return Trace(tuple(causes), reproduced=False)
+    reproduced = gives_outputs(values | simulate(graph.operators, _live_after(graph, len(graph.operators))))
 
     # Making a tensor an output stops Vela from fusing the operators on either side of it. Find where that matters.
     def departure(count: int) -> Difference | None:
@@ -101,10 +100,14 @@ def trace(model: bytes, outputs: Sequence[Array], inputs: Sequence[Array], compi
         differences = [_difference(tensor, array, values[tensor]) for tensor, array in found.items()]
         return max((each for each in differences if each.share), key=lambda each: each.largest, default=None)
 
+    if departure(len(graph.operators)) is None:
+        return Trace(tuple(causes), reproduced=False)
     index = bisect_left(range(1, len(graph.operators)), True, key=lambda count: departure(count) is not None)
     if difference := departure(index + 1):
-        causes.append(_cause(index, graph.operators[index], difference, _FUSED))
-    return Trace(tuple(sorted(causes, key=lambda cause: cause.index)), reproduced=difference is not None)
+        operator, producers = graph.operators[index], graph.producers()
+        before = tuple(dict.fromkeys(producers[tensor].label for tensor in operator.inputs if tensor in producers))
+        causes.append(replace(_cause(index, operator, difference, _FUSED), merged_with=before))
+    return Trace(tuple(sorted(causes, key=lambda cause: cause.index)), reproduced and difference is not None)
 
 
 def _difference(tensor: Tensor, ours: Array, theirs: Array) -> Difference:
@@ -131,7 +134,7 @@ def _local_causes(graph: Graph, values: dict[Tensor, Array]) -> Iterator[Cause]:
         differences = [_difference(tensor, values.setdefault(tensor, theirs), theirs) for tensor, theirs in pairs]
         worst = max(differences, key=lambda difference: difference.largest)
         if worst.share:
-            yield replace(_cause(index, operator, worst, LOWERINGS.get(operator.kind, _UNLISTED)), moved_by=moved_by)
+            yield replace(_cause(index, operator, worst, LOWERINGS.get(operator.kind, _UNLISTED)), merged_with=moved_by)
 
 
 def _cause(index: int, operator: Operator, difference: Difference, lowering: Lowering) -> Cause:

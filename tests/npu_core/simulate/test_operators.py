@@ -32,7 +32,19 @@ ROUND_APART = {
 # Either LiteRT has no such kernel, or Vela cannot compile it correctly.
 UNAVAILABLE = {
     "int8": set(),
-    "int16": {"relu_n1_to_1", "arg_max", "hard_swish", "elu", "prelu", "select", "scatter", "equal", "not_equal"},
+    "int16": {
+        "gather",
+        "squared_difference",
+        "relu_n1_to_1",
+        "arg_max",
+        "hard_swish",
+        "elu",
+        "prelu",
+        "select",
+        "scatter",
+        "equal",
+        "not_equal",
+    },
     "uint8": {"transpose", "select", "prelu", "abs", "exp", "elu", "rsqrt", "squared_difference", "batch_matmul"},
 }
 

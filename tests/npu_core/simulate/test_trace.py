@@ -62,3 +62,15 @@ def test_each_real_model_is_identical_or_explained(name):
     npu = ("u55-128", "u65-512", "u85-256")[corpus_names().index(name) % 3]
     result, found = explain(corpus_model(name), npu)
     assert result.identical or found.explained, found
+
+
+def test_a_miscompiled_fusion_is_found_by_bisection():
+    """On U55, Vela 5.2 gives a half-pixel resize the depth of the concatenation that it writes into."""
+    b = GraphBuilder()
+    x = b.conv(b.input((1, 8, 8, 3)), 16)
+    wide = b.resize(x, 2, "BILINEAR", half_pixel=True)
+    other = b.transpose_conv(x, 16)
+    other.quantisation = x.q
+    _, found = explain(b.build(b.conv(b.concatenate([other, wide]), 4)))
+    assert not found.explained
+    assert "CONCATENATION" in str(found) and "RESIZE_BILINEAR" in str(found)
