@@ -37,28 +37,16 @@ class Verifier:
         self._traces: dict[bytes, Trace | str] = {}
 
     def objection(self, candidate: Candidate, stock: Candidate) -> str | None:
-        """Why a build of ours must give way to the next candidate, if it must."""
-        if not self.enabled or candidate.build.compiled == stock.build.compiled:
-            return None
-        ours = self._verify(candidate)
-        if ours.identical:
+        """Why a build must give way to the next candidate, if it must. Even the stock build may be faulty."""
+        if not self.enabled or (ours := self._verify(candidate)).identical:
             return None
         if ours.fault:
             return f"it failed a check on the simulator. {ours.fault}"
         theirs = self._verify(stock)
-        if ours.not_simulated:
-            return f"unlike the stock build, it cannot be simulated. {ours.not_simulated}" if theirs.ran else None
-        if not theirs.ran:
-            return None if self.record(candidate).status != "faulty" else "its outputs differ from the reference's"
-        if not ours.differences:
-            same = all(a.tobytes() == b.tobytes() for a, b in zip(ours.outputs, theirs.outputs, strict=True))
-            return None if same else "its outputs differ from the stock build's, and there is no reference to judge by"
-        if ours.is_further_than(theirs):
-            return (
-                f"it is further from the reference kernels than the stock build: by up to {ours.largest_difference:g}, "
-                f"against {theirs.largest_difference:g}"
-            )
-        return None
+        if theirs.ran and (reason := _worse(ours, theirs)):
+            return reason
+        record = self.record(candidate)
+        return record.cause if record.status == "faulty" else None
 
     def record(self, candidate: Candidate) -> report.Verification:
         if not self.enabled:
@@ -137,6 +125,20 @@ def verify_compiled(compiled: bytes, figures: Figures | None = None) -> report.V
     log.info("Running the compiled model on the simulator")
     result = verify(None, compiled, limits=figures and _limits(figures))
     return _without_comparison(result, "The model that it came from was not given")
+
+
+def _worse(ours: Verification, stock: Verification) -> str | None:
+    if ours.not_simulated:
+        return f"unlike the stock build, it cannot be simulated. {ours.not_simulated}"
+    if not ours.differences:
+        same = all(a.tobytes() == b.tobytes() for a, b in zip(ours.outputs, stock.outputs, strict=True))
+        return None if same else "its outputs differ from the stock build's, and there is no reference to judge by"
+    if ours.is_further_than(stock):
+        return (
+            f"it is further from the reference kernels than the stock build: by up to {ours.largest_difference:g}, "
+            f"against {stock.largest_difference:g}"
+        )
+    return None
 
 
 def _limits(figures: Figures) -> dict[str, int]:

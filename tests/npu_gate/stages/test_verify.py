@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from npu_core.estimate import Judge
@@ -53,6 +54,13 @@ def test_a_build_may_be_as_far_from_the_reference_as_stock_but_no_further(judge,
 def test_a_fault_or_an_unexplained_difference_is_faulty(judge, dense, damage):
     model = network(dense)
     assert Verifier(model, enabled=True).record(damage(judge.judge(model))).status == "faulty"
+
+
+def test_even_the_stock_build_is_objected_to_when_it_is_miscompiled(judge):
+    b = GraphBuilder(np.uint8)
+    model = b.build(b.transpose(b.input((1, 7, 8, 3)), [0, 2, 1, 3]))
+    stock = judge.judge(model)
+    assert "TRANSPOSE" in Verifier(model, enabled=True).objection(stock, stock)
 
 
 def test_memory_beyond_the_reported_figure_is_faulty(judge):
