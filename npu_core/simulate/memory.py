@@ -69,7 +69,7 @@ class Extent(NamedTuple):
         values = self.read(what)
         if len(values) > 1 and (values[1:] != values[:1]).any():
             raise SamplesDiverge
-        return values[0].tobytes()
+        return values[:1].tobytes()
 
     def write(self, values: Array) -> None:
         self.values(values.dtype)[...] = values

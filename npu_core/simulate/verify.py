@@ -38,7 +38,7 @@ class Difference:
         differs = (a != b) & ((a == a) | (b == b))  # Two NaNs agree.
         if not differs.any():
             return cls(tensor, 0.0, 0.0, 0.0)
-        gaps = np.nan_to_num(np.abs(a[differs].astype(np.float64) - b[differs]), nan=np.finfo(np.float32).max)
+        gaps = np.nan_to_num(np.abs(a[differs].astype(np.float64) - b[differs]), nan=float(np.finfo(np.float32).max))
         return cls(tensor, float(gaps.max()), float((gaps / a.size).sum()), float(differs.mean()))
 
 

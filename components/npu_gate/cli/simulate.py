@@ -3,6 +3,7 @@
 import argparse
 import io
 import logging
+import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -81,8 +82,9 @@ def _read_inputs(path: Path, count: int) -> "list[Array]":
     from npu_core.data.source import check_read_size, reading
 
     names = [f"input_{index}" for index in range(count)]
-    with reading(path, "an .npz file"), np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
-        if not set(names) <= set(archive.files):
-            raise InputError(f"{path} must hold the arrays {names}, but it holds {archive.files}.")
-        check_read_size(sum(member.file_size for member in archive.zip.infolist()), str(path))
-        return [archive[name] for name in names]
+    with reading(path, "an .npz file"), zipfile.ZipFile(path) as archive:
+        held = [member.removesuffix(".npy") for member in archive.namelist()]
+        if not set(names) <= set(held):
+            raise InputError(f"{path} must hold the arrays {names}, but it holds {held}.")
+        check_read_size(sum(member.file_size for member in archive.infolist()), str(path))
+        return [np.lib.format.read_array(archive.open(f"{name}.npy"), allow_pickle=False) for name in names]

@@ -123,7 +123,7 @@ class Verifier:
 def verify_compiled(compiled: bytes, figures: Figures | None = None) -> report.Verification:
     """For a file that comes without the model that it was compiled from: only the run-time checks can be made."""
     log.info("Running the compiled model on the simulator")
-    result = verify(None, compiled, limits=figures and _limits(figures))
+    result = verify(None, compiled, limits=_limits(figures) if figures else None)
     return _without_comparison(result, "The model that it came from was not given")
 
 
