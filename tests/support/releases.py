@@ -100,7 +100,7 @@ def publish_until_killed(folder, url, lines):
 
     def count(frame, event, _):
         nonlocal lines
-        if not frame.f_code.co_filename.endswith("stores/files.py"):
+        if not frame.f_code.co_filename.endswith(("stores/files.py", "stores/mlflow.py")):
             return None
         lines -= event == "line"
         if lines < 0:

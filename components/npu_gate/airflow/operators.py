@@ -246,6 +246,8 @@ def _aws_environment(conn_id: str | None) -> Iterator[None]:
             "AWS_DEFAULT_REGION": extra.get("region_name"),
         }
     before = dict(os.environ)
+    if values.get("AWS_ACCESS_KEY_ID"):  # the worker's own token would not go with these keys
+        os.environ.pop("AWS_SESSION_TOKEN", None)
     os.environ.update({name: value for name, value in values.items() if value})
     try:
         yield

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from inspect import Parameter, Signature
+from itertools import combinations
 from typing import Any
 
 from kfp import dsl
@@ -27,12 +28,15 @@ class GatePipeline(GraphComponent):
 
     def __init__(self, image: str, customise: Customise | None) -> None:
         self._image, self._customise = image, customise
-        alone = self._taking(())
+        # The SDK cannot define a pipeline during another's definition, so all are made now.
+        choices = (names for count in range(len(_ARTIFACTS) + 1) for names in combinations(_ARTIFACTS, count))
+        self._variants = {names: self._taking(names) for names in choices}
+        alone = self._variants[()]
         super().__init__(alone.component_spec, alone.pipeline_func)
 
     def __call__(self, *arguments: Any, **inputs: Any) -> dsl.PipelineTask:
         artifacts = tuple(name for name in _ARTIFACTS if isinstance(inputs.get(name), PipelineArtifactChannel))
-        task: dsl.PipelineTask = self._taking(artifacts)(*arguments, **inputs)
+        task: dsl.PipelineTask = self._variants[artifacts](*arguments, **inputs)
         return task
 
     def _taking(self, artifacts: tuple[str, ...]) -> Any:

@@ -55,13 +55,12 @@ def compare_with_baseline(
     if settings.baseline is None:
         return None, (), ()
     registry, target = open_registry(settings.baseline), report.target.name
-    before = registry.current(target)
+    # A first publisher that was killed leaves a version and no latest. That is still something to compare with.
+    before = registry.current(target) or max(registry.versions(target), key=lambda m: m.published_at, default=None)
     if before is None:
         # The registry that this run publishes to need not exist yet. Any other that is missing was mistyped.
         if settings.baseline != settings.publish and not registry.has_home():
             raise ToolError(f"Cannot reach the baseline {registry.location}: its bucket or parent folder is missing.")
-        if registry.versions(target):
-            raise ToolError(f"{registry.location} has versions for {target} but no latest. Choose one with rollback.")
         message = f"Nothing is published for {target} at {registry.location}. If that is right, --allow-first-release."
         missing = () if settings.allow_first_release else (Violation(budget="baseline", message=message),)
         return Baseline(location=registry.location, version=None), (), missing

@@ -32,7 +32,9 @@ class Verdict:
 
     @property
     def report(self) -> Report:
-        """The first model's, on the first target."""
+        """Refuses a run of several builds, where one report's pass could be taken for the run's."""
+        if len(self.matrix.rows) > 1:
+            raise InputError("This run has several builds. Use `passed` for its verdict, and `reports` for theirs.")
         return self.reports[0]
 
     @property

@@ -128,7 +128,9 @@ def test_steps_give_what_one_run_gives(scheme, run, model, tmp_path):
     outcome = run(**given)
     with fsspec.open(f"{work}/verdict/summary.json") as file:
         assert file.read().decode() == outcome.matrix.to_json()
-    assert step("publish", f"{work}/verdict") == {"versions": {U55: outcome.report.sha256[:12]}}
+    assert step("publish", f"{work}/verdict") == {"versions": {U55: outcome.reports[0].sha256[:12]}}
+    with pytest.raises(InputError, match="several builds"):
+        _ = outcome.report
 
 
 def test_a_step_for_a_container_holds_no_credentials():

@@ -48,6 +48,11 @@ def test_eight_publishers_at_once(client, tmp_path):
 
 
 @pytest.mark.integration
+def test_a_publisher_killed_at_any_point(client, tmp_path):
+    releases.check_killed_publisher("mlflow://killed", tmp_path, stride=170)
+
+
+@pytest.mark.integration
 def test_a_server_that_cannot_be_reached_is_no_first_release(client, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:hidden@127.0.0.1:{free_port()}")
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
