@@ -71,7 +71,7 @@ def plan_layouts(
 
     `on_cpu` are the operators that Vela refuses, if a compilation has told; otherwise they are judged by kind and type.
     """
-    refused = {op for op in graph.operators if not _suits_npu(op)} if on_cpu is None else set(on_cpu)
+    refused = {op for op in graph.operators if not _suits_npu(op, family)} if on_cpu is None else set(on_cpu)
     reasons = _Buffers(graph, family, refused).reasons_for_rows()
     placements = {}
     for tensor, reason in reasons.items():
@@ -83,7 +83,9 @@ def plan_layouts(
     return placements
 
 
-def _suits_npu(operator: Operator) -> bool:
+def _suits_npu(operator: Operator, family: Family) -> bool:
+    if operator.kind in ("VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"):
+        return family == "u85"
     tensors = [*operator.activations, *operator.outputs]
     if operator.kind in RESHAPES | {"ADD", "SUB", "MUL", "TRANSPOSE", "ARG_MAX"}:
         return all(tensor.dtype.kind in "iu" for tensor in tensors)
@@ -174,18 +176,18 @@ class _Buffers:
 
     def _needing_rows(self, operator: Operator) -> Iterator[Tensor]:
         kind, inputs, output, is_u85 = operator.kind, operator.activations, operator.output, self.family == "u85"
-        if kind == "SOFTMAX":
+        if kind == "SOFTMAX" and not is_u85:
             yield inputs[0]  # the maximum is found by pooling across the channels, seen as columns
-        elif kind in (_LSTM, "ARG_MAX", "REVERSE_V2", "MIRROR_PAD"):
-            yield from (*inputs, output)
-        elif kind == "TRANSPOSE" and not is_u85:
+        elif kind in ("ARG_MAX", "REVERSE_V2", "MIRROR_PAD") or (kind == "TRANSPOSE" and not is_u85):
             yield from (inputs[0], output)
+        elif kind == _LSTM:
+            yield from (inputs[0], output) if output.size > output.shape[-1] else inputs[:1]
         elif kind == "BATCH_MATMUL" and not is_u85:
             yield from (*inputs[1:], output)
         elif kind == "RESIZE_BILINEAR" and not is_u85 and operator.options.halfPixelCenters:
             yield from (inputs[0], output) if inputs[0].shape[1:3] != (1, 1) else ()
-        elif kind == "TRANSPOSE_CONV" and is_u85 and operator.options.strideW > 1:
-            yield output
+        elif kind == "TRANSPOSE_CONV" and is_u85:
+            yield from [output] * (operator.options.strideW > 1)
         elif kind == "DEPTHWISE_CONV_2D" and inputs[0].shape[-1] not in (1, output.shape[-1]):
             yield output
 

@@ -53,12 +53,12 @@ RULES: tuple[Rule, ...] = (
     gathered_window.RULE,
     separable_maximum.RULE,
     split_channels.RULE,
-    skipped_rows.RULE,
     subpixel_convolution.RULE,
     narrow_bilinear.RULE,
     global_pooling.RULE,
-    # and last the layouts, which depend on all of that.
+    # and last the views, which depend on all of that.
     folded_columns.RULE,
+    skipped_rows.RULE,  # its slice would tie the input to one view
 )
 
 __all__ = ["RULES", "Change", "Rewritten", "Rule"]

@@ -55,7 +55,7 @@ def as_weights(chain: Sequence[Operator]) -> Edit:
     require(is_quantised(y) and x.dtype == y.dtype and x.dtype.itemsize == 1, "its ends are not of one 8-bit type")
     channels = max((tensor.size for link in chain for tensor in link.inputs if tensor.is_constant), default=1)
     table = tabulate(chain, x, channels)
-    if (table == every_value(x)[:, None]).all():
+    if x.q.scale == y.q.scale and (table == every_value(x)[:, None]).all():
         return Emitter(chain[-1]).edit(x, f"{len(chain)} operators changed no value", chain[:-1])
     # Vela fuses a lone clamp, and a lone QUANTIZE would still be one pass.
     require(len(chain) > 1 or chain[0].kind in _ARITHMETIC, "it is a single pass already")

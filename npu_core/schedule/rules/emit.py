@@ -61,17 +61,25 @@ class Emitter:
         return self.operators[-1].output
 
     def reshape(self, x: Tensor, shape: Sequence[int], quantisation: Quantisation | None = None) -> Tensor:
-        """The same bytes under another shape or, with `quantisation`, another meaning."""
+        """The same bytes under another shape or, with `quantisation`, another zero point."""
         if tuple(shape) == x.shape and quantisation in (None, x.quantisation):
             return x
-        return self.add("RESHAPE", [x, self.constant(shape)], self.tensor(x, shape, quantisation))
+        return self._reshape_to(x, self.tensor(x, shape, quantisation))
+
+    def _reshape_to(self, x: Tensor, result: Tensor) -> Tensor:
+        require(not x.quantisation or x.q.scale == result.q.scale, "Vela refuses a RESHAPE that changes the scale")
+        return self.add("RESHAPE", [x, self.constant(result.shape)], result)
+
+    def window(self, x: Tensor, begin: Sequence[int], end: Sequence[int]) -> Tensor:
+        size = tuple(stop - start for start, stop in zip(begin, end, strict=True))
+        if size == x.shape:
+            return x
+        return self.add("SLICE", [x, self.constant(begin), self.constant(size)], self.tensor(x, size))
 
     def slice(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
-        if (start, stop) == (0, x.shape[axis]):
-            return x
-        begin, size = [0] * len(x.shape), list(x.shape)
-        begin[axis], size[axis] = start, stop - start
-        return self.add("SLICE", [x, self.constant(begin), self.constant(size)], self.tensor(x, size))
+        begin, end = [0] * len(x.shape), list(x.shape)
+        begin[axis], end[axis] = start, stop
+        return self.window(x, begin, end)
 
     def thin(self, x: Tensor, steps: Sequence[int], shape: Sequence[int]) -> Tensor:
         """Every so many positions along each axis, from the first."""
@@ -120,7 +128,7 @@ class Emitter:
         if same and self.operators and self.operators[-1].output is result:
             self.operators[-1].outputs = [final]
         else:
-            self.add("RESHAPE", [result, self.constant(final.shape)], final)
+            self._reshape_to(result, final)
         return self.operators
 
     def edit(self, result: Tensor, detail: str, absorbed: Sequence[Operator] = ()) -> Edit:

@@ -84,12 +84,16 @@ class _Problem:
             return [_Form(depth, Layout.NHWC) for depth in depths]
         forms = [_Form(depth, layout) for depth in depths for layout in (Layout.NHCWB16, Layout.NHWC)]
         if tensor in self.shallow:
-            return forms[1:]
+            return [form for form in forms if form.layout is Layout.NHWC or form.depth >= LANES]
         if self.halvers[tensor] and channels % BRICK_DEPTH and tensor.shape[2] > 1:
             forms.append(_Form(channels, Layout.NHWC, halved=True))
         return forms
 
     def _writable(self, tensor: Tensor, form: _Form) -> list[int]:
+        reader = self.scene.sole_reader(tensor)
+        if reader and reader.kind == "CONCATENATION" and reader not in self.nodes:
+            # It is written straight into its place, which a RESHAPE would turn into a copy.
+            return [form.depth] if form == self.forms[tensor][0] else []
         if tensor in self.in_rows:
             return _depths(tensor)
         if form.layout is Layout.NHCWB16 or form.halved:
@@ -120,6 +124,9 @@ class _Problem:
             for index, form in enumerate(self.forms[y]):
                 options = [(known[depth, form.layout], depth) for depth in writable[index]]
                 costs[*position, index], self.written[operator][*position, index] = min(options, default=(np.inf, 0))
+        as_it_was = (0,) * costs.ndim
+        if np.isinf(costs[as_it_was]):  # the estimates know no way to run it, but Vela may
+            costs[as_it_was], self.written[operator][as_it_was] = 0, y.shape[3]
         return tensors, costs
 
     def _tensor_table(self, tensor: Tensor) -> tuple[list[Tensor], Array]:

@@ -6,13 +6,15 @@ With one output pixel most of that is idle. The sums are the same in any order.
     x [H, W, C] ─ MEAN ─ y          x ─ RESHAPE [H·W, n, C/n] ─ MEAN (rows) ─ RESHAPE ─ y
 """
 
-from npu_core.graph import Operator
+from npu_core.graph import Operator, Tensor
 from npu_core.graph.options import PADDINGS
-from npu_core.schedule.layout import BRICK_DEPTH, POOLS
-from npu_core.schedule.layout_cost import LANES, STEPS_TO_LOAD_WEIGHTS
+from npu_core.hardware.operations import Kernel
+from npu_core.schedule.layout import POOLS, Layout
+from npu_core.schedule.layout_cost import LANES, FeatureMap, convolution_cycles
 from npu_core.schedule.rules.emit import Emitter, divisors, is_quantised, require_images
 from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 
+_MOST_COLUMNS = 128
 _TALLEST_POOL = 256
 _TALLEST_MEAN = 64
 """Vela sums a taller one in pieces."""
@@ -36,12 +38,20 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     x, is_mean = operator.inputs[0], operator.kind == "MEAN"
     pixels, channels = x.shape[1] * x.shape[2], x.shape[3]
     require(pixels <= (4 * _TALLEST_MEAN if is_mean else _TALLEST_POOL), "it has too many pixels for one column")
-    require(scene.sole_reader(x), "its input has other readers, so reshaping would copy it")
+    others = [reader for reader in scene.readers[x] if reader is not operator]
+    shared = x not in scene.graph.outputs and all(_scales_channels(reader, x) for reader in others)
+    require(shared, "its input has other readers, so reshaping would copy it")
 
-    def steps(columns: int) -> int:
-        return max(-(-columns // 2), STEPS_TO_LOAD_WEIGHTS if is_mean else 1) * -(-channels // columns // LANES)
+    def cycles(columns: int) -> float:
+        depth, plane = channels // columns, (1, columns)
+        source, result = FeatureMap((pixels, columns, depth), Layout.NHWC), FeatureMap((*plane, depth), Layout.NHWC)
+        if is_mean:  # Vela sums with a depthwise kernel of ones
+            return convolution_cycles(
+                scene.target, source, result, Kernel(min(pixels, _TALLEST_MEAN)), 0, depthwise=True
+            )
+        return -(-columns // 2) * -(-depth // LANES)
 
-    columns = min(divisors(channels, min(BRICK_DEPTH, channels // LANES)), key=steps, default=1)
+    columns = min(divisors(channels, min(_MOST_COLUMNS, channels // LANES)), key=cycles, default=1)
     require(columns > 1, "it has too few channels")
     out = Emitter(operator)
     rows = out.reshape(x, (1, pixels, columns, channels // columns))
@@ -52,7 +62,18 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
         result = out.repeat(
             operator, [rows], shape, filterHeight=pixels, filterWidth=1, strideH=1, strideW=1, padding=PADDINGS["VALID"]
         )
-    return out.edit(result, f"{channels} channels as {columns} pixels")
+    replacements = {operator: out.finish(result)}
+    for reader in others:
+        out = Emitter(reader)
+        inputs = [out.reshape(tensor, rows.shape if tensor is x else shape) for tensor in reader.inputs]
+        replacements[reader] = out.finish(out.repeat(reader, inputs, rows.shape))
+    return Edit(replacements, f"{channels} channels as {columns} pixels")
+
+
+def _scales_channels(reader: Operator, x: Tensor) -> bool:
+    """Whether it is the multiplication of a squeeze-and-excitation block, which can share the new shape."""
+    factors = [tensor for tensor in reader.inputs if tensor is not x]
+    return reader.kind == "MUL" and [t.size for t in factors] == [x.shape[3]] and factors[0].shape[-1] == x.shape[3]
 
 
 RULE = LocalRule(

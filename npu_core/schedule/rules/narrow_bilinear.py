@@ -4,13 +4,14 @@ Vela makes four passes, each of which writes every other pixel: bursts of at mos
 whole rows. With more channels Vela's bursts are long enough and its way is as good.
 
                                                   ┌─ CONV_2D (2×3, even rows) ─┐
-    x ─ RESIZE_BILINEAR ─ y    x ─ (repeat edges) ┤                            ├ CONCATENATION (columns) ─ RESHAPE ─ y
+    x ─ RESIZE_BILINEAR ─ y    x ─ (repeat rows)  ┤                            ├ CONCATENATION (columns) ─ RESHAPE ─ y
                                                   └─ CONV_2D (2×3, odd rows) ──┘
 
 The reference rounds halves of the stored values away from zero, and so does a convolution whose zero points are 0.
 """
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -34,18 +35,23 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(operator.inputs[1].is_constant and y.shape[1:3] == (2 * height, 2 * width), "it does not double")
     require(x.dtype.itemsize == 1 and x.q == y.q, "it is not a plain 8-bit resize")
     require(channels <= LANES and scene.target.npu.family != "u85", "the NPU writes it in long enough bursts")
-    out, framed = Emitter(operator), x
-    for axis in (1, 2):
-        size = framed.shape[axis]
-        framed = out.concatenate([out.slice(framed, axis, 0, 1), framed, out.slice(framed, axis, size - 1, size)], axis)
-    phases = []
-    for phase, rows in enumerate(_ROWS):
-        weights = np.einsum("r,pc,oi->porci", rows, _COLUMNS, np.eye(channels, dtype=int)).reshape(-1, 2, 3, channels)
-        layer = Convolution.unscaled(weights, x)
+    out = Emitter(operator)
+    framed = out.concatenate([out.slice(x, 1, 0, 1), x, out.slice(x, 1, height - 1, height)], 1)
+    # At the sides the missing neighbour's weight goes to the pixel itself, which saves repeating the columns too.
+    spans = [span for span in dict.fromkeys([(0, 1), (1, width - 1), (width - 1, width)]) if span[0] < span[1]]
+    parts = []
+    for (phase, rows), (start, stop) in product(enumerate(_ROWS), spans):
+        sources = np.clip(start + np.arange(-1, 2), 0, width - 1)
+        columns = _COLUMNS @ (sources[:, None] == np.unique(sources))
+        weights = np.einsum("r,pc,oi->porci", rows, columns, np.eye(channels, dtype=int))
+        layer = Convolution.unscaled(weights.reshape(2 * channels, 2, -1, channels), x)
         scale = Quantisation.of(1 / _TOTAL, layer.quantisation.zero_point)
         layer = replace(layer, bias=layer.bias + _TOTAL * x.q.zero_point, quantisation=scale)
-        phases.append(layer.emit(out, out.slice(framed, 1, phase, phase + height + 1), Quantisation.of(x.q.scale)))
-    return out.edit(out.interleave_rows(phases, channels), f"{channels} channels doubled in two passes")
+        window = out.window(
+            framed, (0, phase, max(start - 1, 0), 0), (1, phase + height + 1, min(stop + 1, width), channels)
+        )
+        parts.append(layer.emit(out, window, Quantisation.of(x.q.scale)))
+    return out.edit(out.concatenate(parts, 2), f"{channels} channels doubled in two passes")
 
 
 RULE = LocalRule(

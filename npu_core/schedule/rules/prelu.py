@@ -8,8 +8,9 @@ Vela multiplies by the slopes elementwise, fetching them from flash again for ev
 
 On a small image the branches are MULs, with the slopes copied to SRAM first.
 
-A channel whose slope is above 1 is the minimum of the two lines. It is computed upside down, and one more DEPTHWISE
-turns it back. Where that is not exact, the halves are added:
+A channel whose slope is above 1 is the minimum of the two lines. If there are few channels, the sizes of the two halves
+are concatenated and a CONV_2D adds or subtracts them. Otherwise such a channel is computed upside down, and one more
+DEPTHWISE turns it back. Where neither is exact, the halves are added:
 
       ┌─ MINIMUM (0) ─ DEPTHWISE (slopes) ─┐
     x ┤                                    ├ ADD ─ y
@@ -22,6 +23,7 @@ import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, make_options
+from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.layout_cost import SCALE_BYTES, constant_cycles
 from npu_core.schedule.rules.convolution import Convolution
 from npu_core.schedule.rules.emit import Emitter, is_quantised
@@ -29,6 +31,8 @@ from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, requir
 from npu_core.schedule.rules.staged_constant import stage
 from npu_core.schedule.rules.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
+_MOST_JOINED = 64
+"""With more channels, a dense convolution costs more than the two passes that it saves."""
 _WORK_SAVED = 32
 """By a depthwise convolution against a MUL: cycles for each value, times the NPU's MACs."""
 
@@ -42,7 +46,16 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     # Weights bring a bias and a scale for each channel, which on a small image take longer than multiplying does.
     saved = x.size * _WORK_SAVED / scene.target.npu.macs
     small = saved < constant_cycles(scene.target, slopes.size * SCALE_BYTES)
-    for form in (_larger_product, _larger_line, _sum_of_halves)[0 if small else 1 :]:
+    forms = [_larger_product] * small + [_larger_line, _sum_of_halves]
+    left, right = _lines(operator)
+    if (
+        (left.slope > right.slope).any()
+        and slopes.size <= _MOST_JOINED
+        and slopes.size % BRICK_DEPTH == 0
+        and not small
+    ):
+        forms.insert(0, _joined_halves)
+    for form in forms:
         out = Emitter(operator)
         result = form(out, as_image(out, x), table)
         if result is not None and np.array_equal(tabulate(out.operators, x, slopes.size), table):
@@ -84,6 +97,21 @@ def _larger_line(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
         return result
     upright = Convolution.unscaled(sign.reshape(-1, 1, 1, 1), x)
     return replace(upright, bias=shift.astype(np.int32), depthwise=True).emit(out, result, y.q)
+
+
+def _joined_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
+    y, (left, right) = out.replaced.output, _lines(out.replaced)
+    sizes = out.tensor(x, quantisation=Quantisation.of(y.q.scale, -128))
+    negative, halves = (every_value(x) < x.q.zero_point)[:, None], []
+    for line, half in ((right, ~negative), (replace(left, slope=-np.abs(left.slope)), negative)):
+        wanted = np.where(half, np.abs(table - y.q.zero_point), 0) - 128
+        saturated = half & np.isin(table, (-128, 127))
+        found = fit_depthwise(wanted, np.where(saturated, 127, wanted), line, x, sizes)
+        if found is None:
+            return None
+        halves.append(found.emit(out, x, sizes.q))
+    signs = np.hstack([np.eye(len(left.slope)), -np.diag(np.sign(left.slope))])
+    return Convolution.unscaled(signs[:, None, None, :], x).emit(out, out.concatenate(halves, 3), y.q)
 
 
 def _sum_of_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:

@@ -16,9 +16,9 @@ from npu_core.vela import VelaError
 
 _log = logging.getLogger(__name__)
 
-_WEIGHTS = {"cycles": (1.0, 0.05, 0.05), "sram": (0.5, 1.0, 0.05), "flash": (0.01, 0.01, 1.0)}
+_WEIGHTS = {"cycles": (1.0, 0.02, 0.01), "sram": (0.5, 1.0, 0.05), "flash": (0.01, 0.01, 1.0)}
 """What a share of cycles, SRAM and flash is worth under each objective. Tiling can win SRAM back later."""
-_LEAST_GAIN = 0.001
+_LEAST_GAIN = 0.0004
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""A small, deep depthwise layer in parts of fewer channels.
+"""A depthwise layer, and the convolution before it, in parts of fewer channels.
 
-For such a layer Vela picks blocks that are deep and only a few pixels across, and the MAC array then waits for weights
-half of the time. With fewer channels a block spans the image, and each weight is loaded once.
+For a small, deep layer Vela picks blocks that are deep and only a few pixels across, and the MAC array then waits for
+weights half of the time. With fewer channels a block spans the image, and each weight is loaded once. A last brick that
+is half empty is split off too, and written two pixels at a time, so that it is stored without its padding.
 
                                          ┌─ CONV_2D (first half) ── DEPTHWISE ─┐
     x ─ CONV_2D ─ DEPTHWISE ─ y        x ┤                                     ├ CONCATENATION ─ y
@@ -10,15 +11,16 @@ half of the time. With fewer channels a block spans the image, and each weight i
 
 import numpy as np
 
-from npu_core.graph import Operator
+from npu_core.graph import Array, Operator
 from npu_core.schedule.layout import BRICK_DEPTH, Layout
-from npu_core.schedule.layout_cost import FeatureMap, convolution_cycles
+from npu_core.schedule.layout_cost import LANES, FeatureMap, convolution_cycles
 from npu_core.schedule.rules.convolution import Convolution
 from npu_core.schedule.rules.emit import Emitter
 from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
+from npu_core.schedule.rules.views import Windowed
 
 _PARTS = (1, 2, 3, 4)
-_WORTH_TRYING = 0.8
+_WORTH_TRYING = 0.9
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
@@ -28,19 +30,31 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
         raise Refusal("it is not the only reader of a convolution")
     x, widening = Convolution.read(scene, before)
 
-    def cycles(part: np.ndarray) -> float:
-        maps = (FeatureMap((t.shape[1], t.shape[2], len(part)), Layout.NHCWB16, t.dtype.itemsize) for t in (middle, y))
-        return convolution_cycles(scene.target, next(maps), next(maps), layer.geometry, 0, depthwise=True)
+    def is_tail(part: Array) -> bool:
+        return len(part) == LANES < layer.channels and middle.shape[2] % 2 == 0 and widening.strides[1] == 1
 
-    sizes = (-(-layer.channels // (count * BRICK_DEPTH)) * BRICK_DEPTH for count in _PARTS)
+    def cycles(part: Array) -> float:
+        layouts = Layout.NHWC if is_tail(part) else Layout.NHCWB16, Layout.NHCWB16
+        source, result = (
+            FeatureMap((t.shape[1], t.shape[2], len(part)), layout, t.dtype.itemsize)
+            for t, layout in zip((middle, y), layouts, strict=True)
+        )
+        return convolution_cycles(scene.target, source, result, layer.geometry, 0, depthwise=True)
+
+    sizes = [-(-layer.channels // (count * BRICK_DEPTH)) * BRICK_DEPTH for count in _PARTS]
+    sizes.append(max(layer.channels // BRICK_DEPTH, 1) * BRICK_DEPTH)
     splits = [np.split(np.arange(layer.channels), range(size, layer.channels, size)) for size in sizes]
     costs = [sum(map(cycles, parts)) for parts in splits]
-    require(min(costs) < _WORTH_TRYING * costs[0], "its blocks keep the MAC array busy")
-    out, parts = Emitter(operator), splits[costs.index(min(costs))]
-    results = [layer.with_channels(p).emit(out, widening.with_channels(p).emit(out, x, middle.q), y.q) for p in parts]
+    require(min(costs) < _WORTH_TRYING * costs[0], "its blocks are wide and its bricks full")
+    out, parts, results = Emitter(operator), splits[costs.index(min(costs))], []
+    for part in parts:
+        share = out.tensor(middle, (*middle.shape[:3], len(part)))
+        node = Windowed(before.like(before.inputs, [share]), x, widening.with_channels(part))
+        made = node.emit(out, [x], 2 * len(part) if is_tail(part) else len(part))
+        results.append(layer.with_channels(part).emit(out, out.reshape(made, share.shape), y.q))
     return out.edit(out.concatenate(results, 3), f"{layer.channels} channels in {len(parts)} parts", [before])
 
 
 RULE = LocalRule(
-    "split_channels", "A depthwise layer's blocks span the image, so weights load once", {"DEPTHWISE_CONV_2D"}, _rewrite
+    "split_channels", "A depthwise layer gets wider blocks or fuller bricks", {"DEPTHWISE_CONV_2D"}, _rewrite
 )

@@ -13,33 +13,23 @@ import numpy as np
 from npu_core.errors import InputError
 from npu_core.graph import ABSENT, Graph, Model, Tensor, write_model
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.schedule.layout import BINARY, RESHAPES, RESIZES, SLICES
 from npu_core.schedule.rules.rule import Edit, GraphRule, Refusal, Scene, require
 
-_PURE = {
-    *("ADD", "SUB", "MUL", "DIV", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM", "REDUCE_PROD", "CAST", "RANGE"),
-    *(
-        "PACK",
-        "UNPACK",
-        "CONCATENATION",
-        "STRIDED_SLICE",
-        "SLICE",
-        "GATHER",
-        "RESHAPE",
-        "EXPAND_DIMS",
-        "SQUEEZE",
-        "FILL",
-    ),
-}
-# The size of their result depends on the data.
+_PURE = (
+    (BINARY | RESHAPES | SLICES)
+    | {"DIV", "FLOOR_DIV", "FLOOR_MOD", "REDUCE_PROD", "CAST"}
+    | {"RANGE", "FILL", "PACK", "CONCATENATION", "GATHER"}
+)
 _DYNAMIC = {"WHERE", "UNIQUE", "NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "CUSTOM", "IF", "WHILE"}
-_SIZED_BY_INPUT = {
-    **{
-        kind: slice(1, None) for kind in ("RESHAPE", "SLICE", "STRIDED_SLICE", "TILE", "PAD", "BROADCAST_TO", "TOPK_V2")
-    },
-    **{kind: slice(1, None) for kind in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "EXPAND_DIMS", "TRANSPOSE")},
-    **{kind: slice(1, 2) for kind in ("PADV2", "MIRROR_PAD", "SPLIT_V", "MEAN", "SUM", "REDUCE_MAX", "ONE_HOT")},
-    **{"TRANSPOSE_CONV": slice(1), "FILL": slice(1), "RANGE": slice(None)},
-}
+"""The size of their result depends on the data."""
+_SIZED_BY_INPUT = (
+    dict.fromkeys(RESHAPES | RESIZES | {"SLICE", "STRIDED_SLICE", "TILE", "PAD", "BROADCAST_TO"}, slice(1, None))
+    | dict.fromkeys(["PADV2", "MIRROR_PAD", "SPLIT_V", "TRANSPOSE", "TOPK_V2", "ONE_HOT"], slice(1, 2))
+    | dict.fromkeys(["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX"], slice(1, 2))
+    | {"TRANSPOSE_CONV": slice(1), "FILL": slice(1), "SPLIT": slice(1), "RANGE": slice(None)}
+)
+"""The inputs that say how large an operator's result is."""
 
 
 def _plan(scene: Scene) -> list[Edit]:

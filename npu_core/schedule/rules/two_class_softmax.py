@@ -48,9 +48,10 @@ def _logistic(operator: Operator, scale: float, wide: bool, pairs: int) -> Emitt
     x, y, out = operator.inputs[0], operator.output, Emitter(operator)
     pixels = x.size // 2 // pairs
     width = divisors(pixels, _LONGEST_ROW)[-1]
-    image = out.reshape(x, (1, pixels // width, width, 2 * pairs), Quantisation.of(scale, x.q.zero_point))
+    image = out.reshape(x, (1, pixels // width, width, 2 * pairs))
     subtract = Convolution.unscaled(np.kron(np.eye(pairs), [[1, -1], [-1, 1]])[:, None, None, :], x)
-    difference = subtract.emit(out, image, Quantisation.of(scale, every_value(x)[255 if wide else 128]))
+    scaled = replace(subtract, quantisation=Quantisation.of(scale / x.q.scale, subtract.quantisation.zero_point))
+    difference = scaled.emit(out, image, Quantisation.of(scale, every_value(x)[255 if wide else 128]))
     odds = out.add("LOGISTIC", [difference], out.tensor(difference, quantisation=y.q))
     if wide:
         replace(subtract, bias=subtract.bias + 128).emit(out, odds, y.q)

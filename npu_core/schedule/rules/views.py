@@ -45,7 +45,7 @@ def view_shape(tensor: Tensor, depth: int) -> tuple[int, int, int]:
 
 def _in_full_lanes(data: FeatureMap) -> FeatureMap:
     """Vela itself reshapes elementwise work that is shallower than its lanes."""
-    return data._replace(shape=(1, -(-math.prod(data.shape) // BRICK_DEPTH), BRICK_DEPTH))
+    return FeatureMap((1, -(-math.prod(data.shape) // BRICK_DEPTH), BRICK_DEPTH), Layout.NHWC, data.item_bytes)
 
 
 class Viewable(ABC):
@@ -70,8 +70,6 @@ class Pointwise(Viewable):
         if any(x.shape[2] != depth for x in inputs) or any(depth % period for period in periods):
             return np.inf
         if depth < LANES and max(periods, default=1) == 1 and operator.output.size > BRICK_DEPTH:
-            if any(data.layout is Layout.NHCWB16 for data in (*inputs, output)):
-                return np.inf
             inputs, output = [_in_full_lanes(x) for x in inputs], _in_full_lanes(output)
         table = operator.kind in UNARY - _PLAIN_UNARY
         return elementwise_cycles(target, operator.kind, inputs, output, table=table)

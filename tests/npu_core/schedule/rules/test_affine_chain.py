@@ -1,6 +1,7 @@
 import numpy as np
 
 from npu_core.graph import GraphBuilder, Operator, Quantisation, Tensor, read_model, write_model
+from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.schedule.rules.affine_chain import RULE
 from tests.support.rewriting import (
@@ -63,6 +64,13 @@ def test_an_intermediate_that_is_an_output_stays():
     builder = GraphBuilder()
     first = builder.binary("MUL", builder.input((1, 8, 8, 8)), builder.constant((8,)))
     on_npu(RULE, builder.build(first, builder.binary("ADD", first, builder.constant((8,)))))
+
+
+def test_a_factor_that_only_changes_the_scale_stays_a_pass():
+    builder = GraphBuilder()
+    x, half = builder.input((1, 8, 8, 8)), Tensor.constant("half", [1], np.int8, Quantisation.of(0.5))
+    y = builder.operator("MUL", [x, half], x.shape, make_options("Mul"), Quantisation.of(x.q.scale / 2, x.q.zero_point))
+    assert on_npu(RULE, builder.build(y)).kinds == ["DEPTHWISE_CONV_2D"]
 
 
 def test_a_lone_requantisation_is_left():

@@ -21,6 +21,15 @@ def test_a_deep_mean_fills_the_mac_array():
     assert on_npu(RULE, network("MEAN", (1, 7, 7, 640))).speedup > 1.4
 
 
+def test_squeeze_and_excitation_shares_the_shape():
+    builder = GraphBuilder()
+    x = builder.conv(builder.input((1, 7, 7, 8)), 256, 1)
+    gate = builder.unary(
+        "LOGISTIC", builder.conv(builder.conv(builder.reshape(builder.mean(x), (1, 1, 1, 256)), 8, 1), 256, 1)
+    )
+    assert on_npu(RULE, builder.build(builder.conv(builder.binary("MUL", x, gate), 8, 1))).speedup > 1.15
+
+
 @pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(12))
 def test_any_image(seed, dtype, target):
     height, width, eighths = np.random.default_rng(seed).integers([2, 1, 1], [14, 14, 12]).tolist()

@@ -36,7 +36,7 @@ def test_only_the_transposes_at_the_edges_stay(seed, dtype, target):
 def test_a_mean_over_pixels_comes_onto_the_npu(axes, keep):
     builder = GraphBuilder()
     x = conv(builder, builder.input((1, 3, 5, 6)), 16)
-    shape = np.empty(x.shape).sum(axes, keepdims=keep).shape
+    shape = np.zeros(x.shape).sum(axes, keepdims=keep).shape
     y = builder.operator("MEAN", [x, builder.integers(axes)], shape, make_options("Reducer", keepDims=keep))
     outcome = on_npu(RULE, builder.build(y))
     assert (outcome.before.cpu_operators, outcome.after.cpu_operators) == (1, 0)

@@ -35,5 +35,11 @@ def test_every_pair(seed, dtype, target):
     on_npu(RULE, network((1, 301 + seed, 2), 0.005 * 1.7**seed, dtype, 11 * seed), target)
 
 
+def test_beta_goes_into_the_scale():
+    model = read_model(network((1, 40, 2)))
+    model.graph.operators[0].options.beta = 0.7
+    assert "LOGISTIC" in on_npu(RULE, write_model(model)).kinds
+
+
 def test_three_classes_are_left():
     assert "two classes" in refusal(RULE, network((1, 3)))
