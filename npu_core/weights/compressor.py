@@ -14,11 +14,14 @@ import numpy as np
 
 from npu_core.data import Dataset
 from npu_core.estimate import Judge
+from npu_core.graph import read_model, write_model
 from npu_core.vela import VelaOptions
+from npu_core.weights.coaching import coached
 from npu_core.weights.curvature import Curvature, measure
-from npu_core.weights.planning import Costs, Ledger, Option, Plan, make_plan
+from npu_core.weights.planning import Costs, Ledger, Plan, make_plan
 from npu_core.weights.pruning import prune
 from npu_core.weights.rounding import round_layer
+from npu_core.weights.softmax import shorten_softmax
 from npu_core.weights.sparsity import can_halve, halved
 from npu_core.weights.splitting import split_layers
 from npu_core.weights.stages import round_in_stages
@@ -31,6 +34,7 @@ from npu_core.weights.twin.network import Twin
 logger = logging.getLogger(__name__)
 
 _RANGE_SAMPLES = 128
+_COARSE_DISTORTION = 2e-3  # beside this much, the short softmax's error is small
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,7 @@ class Effort:
     shape_tuning: int
     rounding_tuning: int
     shape_steps: int
+    coaching: int
 
     @classmethod
     def of(cls, twin: Twin, *, fine_tune: bool) -> Effort:
@@ -49,9 +54,14 @@ class Effort:
             return int(np.clip(work / twin.work_per_sample, least, most))
 
         if not fine_tune:
-            return cls(samples(15e9, 64, 1024), samples(5e9, 32, 256), 0, samples(6e9, 64, 512), 1)
+            return cls(samples(20e9, 96, 768), samples(5e9, 32, 256), 0, samples(6e9, 64, 512), 1, 0)
         return cls(
-            samples(50e9, 64, 1024), samples(40e9, 32, 768), samples(200e9, 128, 4096), samples(100e9, 128, 2048), 2
+            curvature=samples(40e9, 96, 768),
+            held_out=samples(40e9, 32, 768),
+            shape_tuning=samples(200e9, 128, 3072),
+            rounding_tuning=samples(100e9, 128, 2048),
+            shape_steps=2,
+            coaching=samples(700e9, 0, 2**14),
         )
 
 
@@ -69,21 +79,31 @@ class Compressor:
         self, twin: Twin, judge: Judge, options: VelaOptions, calibration: Dataset, effort: Effort, *, timed: bool
     ) -> None:
         self._twin, self._judge, self._options, self._effort, self._timed = twin.copy(), judge, options, effort, timed
-        most = 4 * (effort.curvature + effort.shape_tuning + effort.rounding_tuning) + effort.held_out
+        most = 4 * (effort.curvature + effort.shape_tuning + effort.rounding_tuning) + effort.held_out + effort.coaching
         self.teacher = Teacher(twin, calibration, most_samples=most, most_held_out=effort.held_out)
         self._numbers = itertools.count()
         self._methods: dict[str, None] = {}
         self._spent = 0.0
         # Measured distortion over forecast distortion. Fine-tuning wins back much of what a change of shape loses.
-        self._shape_ratio, self._rounding_ratio = (0.4, 0.9) if effort.shape_tuning else (1.0, 1.2)
+        self._ratios: dict[type, float] = {Cut: 1.2, Recast: 1.0}
+        self._rounding_ratio = 1.0
         self._refresh()
+        self._resurvey()
 
-    def _refresh(self, *, surveyed: bool = True) -> None:
+    def coach(self) -> bool:
+        """Start from a better model than the original, if the calibration data's labels can make one."""
+        better = coached(self._twin, list(self._curvatures.values()), self.teacher, self._effort.coaching)
+        if better:
+            self.teacher.follow(better.copy())
+            self._twin, self._curvatures = better, dict(zip(better.layers, self._curvatures.values(), strict=True))
+            self._methods["training on labels"] = None
+            self._resurvey()
+        return better is not None
+
+    def _refresh(self) -> None:
         logger.info("Measuring how each weight affects the output")
         found = measure(self._twin, self.teacher, self._numbers, self._effort.curvature)
         self._curvatures = dict(zip(self._twin.layers, found, strict=True))
-        if surveyed:
-            self._resurvey()
 
     def _resurvey(self) -> None:
         self._survey = Survey(self._twin, self._curvatures, self._judge, self._options, timed=self._timed)
@@ -95,66 +115,71 @@ class Compressor:
     def version(self, distortion: float, worth: Costs, enough: Callable[[Costs], bool]) -> Version:
         """The cheapest version with about this distortion, or a milder one if its forecast costs are `enough`."""
         for steps_left in range(self._effort.shape_steps, 0, -1):
-            room = (distortion - self._spent) / self._shape_ratio
+            room = distortion - self._spent
             if room <= 0:
                 break
             choices = [
-                [replace(option, distortion=option.distortion * self._shape_ratio) for option in options]
-                for options in self._survey.choices(room)
+                [
+                    replace(option, distortion=option.distortion * self._ratios[type(option.change)])
+                    for option in options
+                ]
+                for options in self._survey.choices(room / min(self._ratios.values()))
             ]
-            plan = make_plan(self._ledger(), choices, worth, distortion - self._spent, enough)
-            if steps_left > 1 and plan.options:
-                part = plan.rounding_distortion * 0.7 + plan.shape_distortion / steps_left
-                first = make_plan(self._ledger(), choices, worth, part, enough)
-                plan = first if first.options else plan
+            plan = make_plan(self._ledger(), choices, worth, room, enough)
             if not plan.options:
                 break
-            self._reshape(plan)
-        return self._rounded(
-            make_plan(self._ledger(), (), worth, max(distortion - self._spent, distortion / 10), enough)
-        )
+            if steps_left == 1 or plan.shape_distortion < room / 4:
+                self._reshape(plan)
+                break
+            # The milder changes go first, so that the rest are chosen with what those turned out to cost.
+            first = make_plan(self._ledger(), choices, worth, room / steps_left, enough)
+            self._reshape(first if first.options else plan)
+        room = max(distortion - self._spent, distortion / 10)
+        return self._rounded(make_plan(self._ledger(), (), worth, room, enough), worth)
 
     def _ledger(self) -> Ledger:
         return replace(self._survey.ledger, distortions=self._survey.ledger.distortions * self._rounding_ratio)
 
     def _reshape(self, plan: Plan) -> None:
-        self._apply(plan.options)
-        self._refresh(surveyed=False)
-        before = self.teacher.distortion(self._twin)
-        tune(self._twin, list(self._curvatures.values()), self.teacher, self._numbers, self._effort.shape_tuning)
-        spent = self.teacher.distortion(self._twin)
+        twin, changes = self._twin, [option.change for option in plan.options]
+        halving = [layer for layer in twin.layers if layer.kept is not None]
+        cuts = [(change.bundle, change.channels) for change in changes if isinstance(change, Cut)]
+        curvatures = prune(twin, self._judge.target, self._curvatures, cuts)
+        after_cuts = self.teacher.distortion(twin) if cuts else self._spent
+        recasts = [change for change in changes if isinstance(change, Recast)]
+        self._recast(recasts, halving, curvatures)
+        after_all = self.teacher.distortion(twin) if recasts or halving else after_cuts
+        self._methods.update(dict.fromkeys(["channel pruning"] * bool(cuts)))
+        self._refresh()
+        tune(twin, list(self._curvatures.values()), self.teacher, self._numbers, self._effort.shape_tuning)
+        spent = self.teacher.distortion(twin) if self._effort.shape_tuning else after_all
+        lasting = float(np.clip((spent - self._spent) / max(after_all - self._spent, 1e-12), 0.2, 1))
+        for kind, loss in ((Cut, after_cuts - self._spent), (Recast, after_all - after_cuts)):
+            planned = sum(option.distortion for option in plan.options if isinstance(option.change, kind))
+            self._ratios[kind] *= _correction(loss * lasting, planned, spent) if planned else 1
         logger.debug(
-            "shape: planned %.4f ratio %.2f; %.4f -> %.4f -> %.4f; %s",
-            plan.shape_distortion,
-            self._shape_ratio,
-            self._spent,
-            before,
-            spent,
-            [(l.matrix.shape[0], l.taps) for l in self._twin.layers if not l.depthwise],
+            "Reshaped to %s: distortion %.4f, not %.4f as planned; %.4f before tuning",
+            [len(layer.matrix) for layer in twin.layers if not layer.depthwise],
+            *(spent, self._spent + plan.shape_distortion, after_all),
         )
-        self._shape_ratio *= _correction(spent - self._spent, plan.shape_distortion, spent)
         self._spent = spent
         self._resurvey()
 
-    def _apply(self, options: Sequence[Option]) -> None:
-        twin = self._twin
-        cuts = [(o.change.bundle, o.change.channels) for o in options if isinstance(o.change, Cut)]
-        recasts = [option.change for option in options if isinstance(option.change, Recast)]
-        halving = [layer for layer in twin.layers if layer.kept is not None]
-        halving += [recast.layer for recast in recasts if recast.split is None]
-        curvatures = prune(twin, self._judge.target, self._curvatures, cuts)
-        for layer in halving:
-            if layer.kept is None and can_halve(layer):
+    def _recast(
+        self, recasts: Sequence[Recast], halved_before: list[Layer], curvatures: dict[Layer, Curvature]
+    ) -> None:
+        for layer in halved_before + [recast.layer for recast in recasts if recast.split is None]:
+            if layer.kept is None and can_halve(layer):  # pruning breaks the pattern
                 weights, layer.kept = halved(layer, curvatures[layer])
                 layer.update(curvatures[layer].moved(layer, weights))
+                self._methods["2:4 sparsity"] = None
         splits = [(r.layer, curvatures[r.layer], r.split) for r in recasts if r.split and r.split.suits(r.layer)]
         if splits:
-            shards = range(max(1, min(_RANGE_SAMPLES, self._effort.curvature) // self.teacher.shard))
-            split_layers(twin, splits, [self.teacher.draw(number) for number in shards])
-        used = {"channel pruning": cuts, "low-rank splitting": splits, "2:4 sparsity": halving}
-        self._methods.update(dict.fromkeys(name for name, where in used.items() if where))
+            shards = range(min(_RANGE_SAMPLES, self._effort.curvature) // self.teacher.shard)
+            split_layers(self._twin, splits, [self.teacher.draw(number) for number in shards])
+            self._methods["low-rank splitting"] = None
 
-    def _rounded(self, plan: Plan) -> Version:
+    def _rounded(self, plan: Plan, worth: Costs) -> Version:
         twin, npu = self._twin.copy(), self._judge.target.npu
         prices = {
             new: plan.prices[self._survey.slot[old]] for old, new in zip(self._twin.layers, twin.layers, strict=True)
@@ -169,20 +194,22 @@ class Compressor:
         tuned = bool(self._effort.shape_tuning and chosen)
         round_in_stages(twin, curvatures, self.teacher, self._numbers, settle, chosen, samples, staged=tuned)
         distortion = self.teacher.distortion(twin)
-        logger.debug(
-            "round: planned %.4f ratio %.2f; %.4f -> %.4f; %s",
-            plan.rounding_distortion,
-            self._rounding_ratio,
-            self._spent,
-            distortion,
-            plan.costs,
-        )
         self._rounding_ratio *= _correction(distortion - self._spent, plan.rounding_distortion, distortion)
-        methods = [*self._methods, *["rate-aware rounding"] * bool(plan.prices.any())]
-        return Version(twin.export(), distortion, (*methods, *["fine-tuning"] * tuned), plan.costs)
+        model = twin.export()
+        short = self._with_short_softmax(model) if worth.flash_bytes and distortion > _COARSE_DISTORTION else None
+        used = {"rate-aware rounding": plan.prices.any(), "short softmax": short, "fine-tuning": tuned}
+        return Version(short or model, distortion, (*self._methods, *filter(used.get, used)), plan.costs)
+
+    def _with_short_softmax(self, model: bytes) -> bytes | None:
+        changed = read_model(model)
+        if not shorten_softmax(changed.graph):
+            return None
+        short = write_model(changed)
+        old, new = (self._judge.judge(each, self._options).figures for each in (model, short))
+        return short if new.flash_bytes < old.flash_bytes and new.cpu_operators <= old.cpu_operators else None
 
 
 def _correction(measured: float, forecast: float, total: float) -> float:
     """A small difference between two measures of `total` is mostly noise, and corrects little."""
     doubt = 0.2 * total + 1e-12
-    return float(np.clip((max(measured, 0) + doubt) / (forecast + doubt), 0.5, 3))
+    return float(np.clip((max(measured, 0) + doubt) / (forecast + doubt), 0.5, 4))

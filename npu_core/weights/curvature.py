@@ -19,8 +19,8 @@ from npu_core.weights.twin.kernels import Floats
 from npu_core.weights.twin.layer import Layer
 from npu_core.weights.twin.network import Tape, Twin
 
-DAMPING = 0.02
-FLOOR = 1e-3
+_DAMPING = 0.015, 1e-3
+_SHRINKAGE = 0.25  # a factor fitted to fewer vectors than it has rows would call most directions free
 
 
 @dataclass(frozen=True)
@@ -115,10 +115,13 @@ def _refit(twin: Twin, teacher: Teacher, shards: list[int], starts: Sequence[Cur
             total[0][:] += part[0]
             total[1][:] += part[1]
     count = len(shards) * teacher.shard
-    return [_factors(*total, roots and roots[0], count) for total, roots in zip(totals, whiteners, strict=True)]
+    return [
+        _factors(*total, roots and roots[0], count, layer.positions)
+        for layer, total, roots in zip(twin.layers, totals, whiteners, strict=True)
+    ]
 
 
-def _factors(rows: Floats, columns: Floats, row_whitener: Floats | None, samples: int) -> Curvature:
+def _factors(rows: Floats, columns: Floats, row_whitener: Floats | None, samples: int, positions: int) -> Curvature:
     # Both sums hold the overall size; `energy` takes it out of one of them.
     whitened = rows if row_whitener is None else (row_whitener @ rows) @ row_whitener.mT
     energy = np.einsum("bii->b", whitened)[:, None, None] + 1e-30
@@ -129,4 +132,9 @@ def _factors(rows: Floats, columns: Floats, row_whitener: Floats | None, samples
     spread = np.einsum("bii->bi", covariance)
     spread[:] = np.maximum(spread, 0) + 1e-5 * means[:, 0] ** 2  # what the subtraction may have lost
     scaled = rows * (bias / energy / samples)
-    return Curvature(damped(scaled, DAMPING, FLOOR), damped(covariance, DAMPING, FLOOR), means[:, 0].astype(np.float32))
+
+    def steadied(factor: Array) -> Floats:
+        doubt = _SHRINKAGE * factor.shape[1] / (samples * positions)
+        return damped(factor, _DAMPING[0] + doubt, _DAMPING[1] * (1 + doubt)) / np.float32(1 + doubt)
+
+    return Curvature(steadied(scaled), steadied(covariance), means[:, 0].astype(np.float32))

@@ -19,6 +19,7 @@ REACH = 255
 """The largest magnitude of a weight less its zero point."""
 VALUES = np.arange(-REACH, REACH + 1)
 _SWEEPS = 3
+_MOST_PIVOTED = 800
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,10 @@ class Elimination:
 
     @classmethod
     def of(cls, factor: Floats) -> Elimination:
-        order = np.argsort(-np.einsum("bii->bi", factor), axis=1, kind="stable")
+        if 1 < factor.shape[1] <= _MOST_PIVOTED:
+            order = _softest_last(factor)
+        else:
+            order = np.argsort(-np.einsum("bii->bi", factor), axis=1, kind="stable")
         ordered = np.stack([block[np.ix_(index, index)] for block, index in zip(factor, order, strict=True)])
         upper = np.linalg.cholesky(ordered[:, ::-1, ::-1])[:, ::-1, ::-1]
         roots = np.einsum("bii->bi", upper)
@@ -60,6 +64,20 @@ class Elimination:
     def pivots_in_place(self) -> Floats:
         """What an error costs once later weights have made up for it, in the original order."""
         return np.take_along_axis(self.pivots, np.argsort(self.order, axis=1), axis=1)
+
+
+def _softest_last(factor: Floats) -> Array:
+    """The last weight has none after it to make up for its error, so it should be the one that matters least."""
+    blocks, size = np.arange(len(factor)), factor.shape[1]
+    left, lower = np.einsum("bii->bi", factor).copy(), np.zeros_like(factor)
+    order = np.empty(factor.shape[:2], np.int64)
+    for k in range(size):
+        order[:, size - 1 - k] = j = left.argmin(axis=1)
+        line = factor[blocks, j] - (lower[blocks, :k, j][:, None] @ lower[:, :k])[:, 0]
+        lower[:, k] = line / np.sqrt(np.maximum(left[blocks, j], factor[blocks, j, j] * 1e-4))[:, None]
+        left -= lower[:, k] ** 2
+        left[blocks, j] = np.inf
+    return order
 
 
 class Lattice:

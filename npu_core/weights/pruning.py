@@ -94,8 +94,8 @@ def _costs(weights: Array, spread: Array, channels: Array, count: int) -> Array:
 def narrow(graph: Graph, target: Target, kept: Mapping[int, Array]) -> None:
     """Leave these channels in the groups of the tensors at these places of `graph.tensors()`."""
     channels, tensors = Channels(Scene(graph, target)), graph.tensors()
-    edit = channels.select({channels.groups[tensors[place]]: left for place, left in kept.items()}, {}, "")
-    for operator, (new,) in edit.replacements.items():
+    replacements, _ = channels.select({channels.groups[tensors[place]]: left for place, left in kept.items()}, {})
+    for operator, (new,) in replacements.items():
         vars(operator).update(vars(new))  # layers know their operators by identity
 
 

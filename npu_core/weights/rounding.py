@@ -16,11 +16,14 @@ from npu_core.weights.twin.layer import Layer, Rounded, source_of
 
 #: Halving a step costs one bit and saves three quarters of stiffness × step² ÷ 24, so stiffness × step² = this × price.
 _STEP_LAW = 12 / math.log(2)
-_STEP_FACTORS = (1.0, 0.84, 1.19)
+_STEP_FACTORS = (0.74, 0.87, 1.02)
 #: A weight that is rounded down to save bits passes a larger error on, which costs bits further along.
 _PRICE_SHARE = 0.6
+#: Three values have a code of their own, with one bit for zero and two for the others.
+_TERNARY_LENGTHS, _TERNARY_SIZE = np.minimum(np.abs(VALUES), 1), 1.1
 _FAST_LEVELS = np.arange(-7, 8)  # the Ethos-U85's fast decoder is at its quickest below 16 values
 _FAST_SLACK = 1.02
+_CODE_WASTE_BITS, _HEADER_BYTES = 0.1, 32
 
 
 def stream_bytes(layer: Layer, integers: Array, npu: Npu) -> int:
@@ -36,8 +39,8 @@ def round_layer(layer: Layer, curvature: Curvature, price: float, npu: Npu, *, f
     kept = None if layer.kept is None else layer.weight_blocks(layer.kept)
     lattice = Lattice(curvature)
 
-    def attempt(steps: Floats, like: Array, levels: Array) -> tuple[float, Rounded]:
-        alphabet = Alphabet(levels, _PRICE_SHARE * price * _code_lengths(like))
+    def attempt(steps: Floats, lengths: Array, levels: Array) -> tuple[float, Rounded]:
+        alphabet = Alphabet(levels, price * lengths)
         found = Rounded(layer.joined(lattice.round(weights, layer.row_blocks(steps), alphabet, kept)), steps)
         distortion = curvature.distortion(layer.weight_blocks(found.real) - weights)
         return distortion + price * 8 * stream_bytes(layer, found.integers, npu), found
@@ -45,10 +48,13 @@ def round_layer(layer: Layer, curvature: Curvature, price: float, npu: Npu, *, f
     ideal, limits, tried = _ideal_steps(layer, lattice, price), layer.step_limits(), []
     for factor in _STEP_FACTORS:
         steps = np.clip(ideal * np.float32(factor), *limits)
-        tried.append(attempt(steps, np.round(layer.weights / steps[:, None]), np.arange(-127, 128)))
+        plain = np.round(layer.weights / steps[:, None])
+        tried.append(attempt(steps, _PRICE_SHARE * _code_lengths(plain), np.arange(-127, 128)))
+        if np.abs(plain).mean() < _TERNARY_SIZE:
+            tried.append(attempt(steps, _TERNARY_LENGTHS, np.arange(-1, 2)))
     cost, best = min(tried, key=lambda pair: pair[0])
     if fast and not layer.depthwise and np.abs(best.integers).max() > _FAST_LEVELS[-1]:
-        few_cost, few = attempt(best.steps, best.integers, _FAST_LEVELS)
+        few_cost, few = attempt(best.steps, _PRICE_SHARE * _code_lengths(best.integers), _FAST_LEVELS)
         best = few if few_cost < cost * _FAST_SLACK else best
     layer.update(curvature.moved(layer, best.real), best)
 
@@ -82,4 +88,8 @@ def forecast(layer: Layer, curvature: Curvature, prices: Array) -> tuple[Array, 
     counts, edges = np.histogram(np.log(stakes), 64)
     spreads = np.exp((edges[:-1] + edges[1:]) / 2) / (_STEP_LAW * prices[:, None])  # variances, in steps
     bits = np.minimum(np.log2(1 + 2 * np.pi * np.e * spreads) / 2, 7.5) @ counts
-    return bits / 8, _STEP_LAW * prices / 24 * ((12 * spreads / (1 + 12 * spreads)) @ counts), stakes
+    return (
+        (bits + _CODE_WASTE_BITS * stakes.size) / 8 + _HEADER_BYTES,
+        _STEP_LAW * prices / 24 * ((12 * spreads / (1 + 12 * spreads)) @ counts),
+        stakes,
+    )

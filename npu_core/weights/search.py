@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from npu_core.accuracy import Accuracy
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 _AIM_INSIDE = 0.97  # forecasts err, and a near miss costs a whole rung
 _BUDGET_WEIGHT = 4.0  # a budget that is missed matters more than the objective
+_LARGE_WORK = 3e8
 _RETRIES, _BOLDER = 3, 3.0
 
 
@@ -85,7 +86,10 @@ def compress(
     with serial_algebra():
         effort = Effort.of(twin, fine_tune=fine_tune)
         compressor = Compressor(twin, judge, options, calibration, effort, timed=timed)
-        ladder = Ladder(allowed_drop_points, accuracy, compressor.teacher.classifies)
+        ladder = Ladder(allowed_drop_points, accuracy, is_short=twin.work_per_sample > _LARGE_WORK)
+        if accuracy.metric == "top1" and compressor.teacher.classifies:
+            ladder = replace(ladder, points_per_nat=compressor.teacher.points_per_nat(), coached=compressor.coach())
+        logger.debug("Distortions to try: %s", ", ".join(f"{rung:.4f}" for rung in ladder.distortions))
         climb = _Climb(compressor, ladder, judge, goal, evaluate, mode, start)
         climb.run()
     points = climb.points
@@ -153,7 +157,7 @@ class _Climb:
             *(len(self.points), f"{figures.flash_bytes:,}", f"{figures.cycles:,}", -accuracy.drop),
             "" if accepted else " (too bold)",
         )
-        logger.debug("distortion %.4f, likely worst drop %.2f", version.distortion, worst)
+        logger.debug("Its distortion is %.4f, and its drop with the margin %.2f points", version.distortion, worst)
         return Point(version.model, figures, accuracy, worst, accepted, self.goal.fits(figures), version.methods)
 
 

@@ -13,7 +13,7 @@ from npu_core.weights.tuning import tune
 from npu_core.weights.twin.layer import Layer
 from npu_core.weights.twin.network import Twin
 
-SHARES = (0.45, 0.75, 0.92)
+_SHARES = (0.45, 0.75, 0.92)  # of all weights, at which a new stage starts
 
 
 def round_in_stages(
@@ -34,7 +34,7 @@ def round_in_stages(
     curvature_of = dict(zip(twin.layers, curvatures, strict=True))
     waiting = sorted(layers, key=lambda layer: -layer.matrix.size)
     sizes = np.array([layer.matrix.size for layer in waiting])
-    stage_numbers = np.searchsorted(SHARES if staged else (), (np.cumsum(sizes) - sizes) / max(sizes.sum(), 1))
+    stage_numbers = np.searchsorted(_SHARES if staged else (), (np.cumsum(sizes) - sizes) / max(sizes.sum(), 1))
     stages = [[waiting[i] for i in np.flatnonzero(stage_numbers == number)] for number in np.unique(stage_numbers)]
     held = [layer for layer in twin.layers if layer not in layers]
     for stage in stages:

@@ -68,7 +68,8 @@ class Survey:
         streams, distortions = np.zeros((2, count, len(PRICES)))
         scales = np.zeros(count)
         forecasts = in_parallel(lambda layer: forecast(layer, self.curvatures[layer], PRICES[1:]), self.twin.layers)
-        for (layer, slot), (sizes, losses, self._stakes[layer]) in zip(self.slot.items(), forecasts, strict=True):
+        for (layer, slot), (sizes, losses, stakes) in zip(self.slot.items(), forecasts, strict=True):
+            self._stakes[layer] = stakes
             now = stream_bytes(layer, layer.finest().integers, target.npu)
             streams[slot], distortions[slot, 1:] = np.append(now, np.minimum(sizes, now)), losses
             scales[slot] = _SCALE_BYTES * len(layer.matrix) * len(layer.operators)

@@ -1,32 +1,38 @@
 """Fine-tunes a twin to answer as the original does.
 
 Steps follow the natural gradient: the gradient divided by the curvature. That needs far fewer samples than Adam, and
-no learning rate that depends on the model, as a step's size is set by how much it changes the output.
+no learning rate that depends on the model, as a step's size is set by the loss that is left.
 """
 
 from __future__ import annotations
 
-import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Protocol
 
 import numpy as np
 
 from npu_core.graph import Array
 from npu_core.weights.curvature import Curvature, damped, inverse
-from npu_core.weights.teacher import Teacher
+from npu_core.weights.teacher import Lesson
 from npu_core.weights.threads import in_parallel
 from npu_core.weights.twin.kernels import Floats
 from npu_core.weights.twin.layer import Layer, Rounded
 from npu_core.weights.twin.network import Tape, Twin
 
-logger = logging.getLogger(__name__)
+_BATCH, _MOMENTUM = 32, 0.5
+_WARM_UP_STEPS = 4
+#: More damping than rounding needs: a step trusts the curvature far from where it was measured.
+_DAMPING = 0.1, 0.1
 
-BATCH = 32
-MOMENTUM = 0.5
-STRIDE = 0.4
-"""The distortion that one step would cause by itself, as a share of the distortion that is left."""
-OWN, FLOOR = 0.05, 0.03
+
+class Tutor(Protocol):
+    shard: int
+
+    @property
+    def lesson(self) -> Callable[[int], Lesson]: ...
+
+    def compare(self, ends: Sequence[Floats], answers: Sequence[Floats]) -> tuple[float, list[Floats]]: ...
 
 
 class _Free:
@@ -34,8 +40,8 @@ class _Free:
 
     def __init__(self, layer: Layer, curvature: Curvature, kept: Array | None) -> None:
         self.layer, self.curvature, self.kept = layer, curvature, kept
-        self.rows = inverse(damped(curvature.rows, OWN, FLOOR))
-        self.columns = inverse(damped(curvature.columns, OWN, FLOOR))
+        self.rows = inverse(damped(curvature.rows, *_DAMPING))
+        self.columns = inverse(damped(curvature.columns, *_DAMPING))
 
     def direction(self, gradient: Floats) -> Floats:
         layer, curvature = self.layer, self.curvature
@@ -56,11 +62,11 @@ class _Held:
 
     def __init__(self, layer: Layer, curvature: Curvature, rounded: Rounded) -> None:
         self.layer, self.curvature, self.rounded = layer, curvature, rounded
-        rows, self.start = damped(curvature.rows, OWN, FLOOR), rounded.real
+        rows, self.start = damped(curvature.rows, *_DAMPING), rounded.real
         blocks = layer.weight_blocks(self.start)
-        bends = rows * (blocks @ damped(curvature.columns, OWN, FLOOR) @ blocks.mT)
+        bends = rows * (blocks @ damped(curvature.columns, *_DAMPING) @ blocks.mT)
         self.rows = inverse(rows)
-        self.gains = inverse(damped(bends if layer.depthwise else bends.sum(axis=0, keepdims=True), OWN, FLOOR))
+        self.gains = inverse(damped(bends if layer.depthwise else bends.sum(axis=0, keepdims=True), *_DAMPING))
         self.total = np.ones(len(self.start), np.float32)
 
     def direction(self, gradient: Floats) -> Floats:
@@ -84,14 +90,18 @@ def _with_bias(layer: Layer, curvature: Curvature, weights: Floats, bias: Floats
 def tune(
     twin: Twin,
     curvatures: Sequence[Curvature],
-    teacher: Teacher,
+    teacher: Tutor,
     numbers: Iterator[int],
     samples: int,
     *,
     held: Sequence[Layer] = (),
+    stride: float = 0.7,
 ) -> None:
-    """Train on `samples` samples. The integers of the `held` layers stay as they are."""
-    shards = max(1, BATCH // teacher.shard)
+    """Train on `samples` samples. The integers of the `held` layers stay as they are.
+
+    Steps are as long as makes their own noise `stride` times the loss, at first, and fade to nothing.
+    """
+    shards = max(1, _BATCH // teacher.shard)
     steps = samples // (shards * teacher.shard)
     if not steps:
         return
@@ -117,9 +127,9 @@ def tune(
         memory = max(0.1, 1 / (step + 1))
         left += memory * (sum(distortions) / (shards * teacher.shard) - left)
         size += memory * (length - size)
-        fade = min(1, (step + 1) / 4) * (1 - step / steps)
-        rate = fade * (1 - MOMENTUM) * 4 * STRIDE * max(left, 0) / max(size, length / 2)
+        fade = min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / steps)
+        rate = fade * (1 - _MOMENTUM) * 4 * stride * max(left, 0) / max(size, length / 2)
         for each, velocity, direction in zip(movers, velocities, directions, strict=True):
-            velocity *= MOMENTUM
+            velocity *= _MOMENTUM
             velocity -= rate * direction
             each.move(velocity)

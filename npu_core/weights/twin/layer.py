@@ -106,6 +106,11 @@ class Layer:
         return shape[1] * shape[2] if len(shape) == 4 else 1
 
     @property
+    def positions(self) -> int:
+        """How often one inference uses each weight."""
+        return sum(operator.output.size for operator in self.operators) // len(self.matrix)
+
+    @property
     def per_channel(self) -> bool:
         """Whether each row may have its own step. Many runtimes refuse that for fully connected layers."""
         convolution = self.operators[0].kind != "FULLY_CONNECTED"
