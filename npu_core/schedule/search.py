@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from npu_core.errors import InputError
@@ -14,15 +14,18 @@ from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.planner import Estimate
 from npu_core.schedule.tiling.shortlist import Shortlist
 from npu_core.schedule.tiling.trials import Effort, Trials
-from npu_core.schedule.tiling.variant import Variant
+from npu_core.schedule.tiling.variant import Variant, with_rewrite
 from npu_core.schedule.verify import Original
 from npu_core.vela import VelaError, VelaOptions
 
 _log = logging.getLogger(__name__)
 
+Check = Callable[[Candidate], str | None]
 _QUICK = Effort(rehearsals=1, finals=1, steps=250, thorough=False)
 _SAMPLED_SLOWDOWNS = (1.1, 1.6)
 _SAMPLED_STEPS = 300
+_SNUG_ARENAS = (0.7, 0.8)
+"""With a little less than it wants, Vela sometimes finds a faster schedule."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Schedule:
     ranked: tuple[Candidate, ...]
     """Best first, without those that were dropped. Stock Vela's builds are always among them."""
     chosen: Candidate
-    """The best, which is known to give the original's outputs on the reference kernels."""
+    """The best that gives the original's outputs on the reference kernels and is accepted; `stock` if none is."""
     frontier: tuple[Candidate, ...]
     """By rising SRAM and falling cycles. Only `chosen` has been verified."""
     stock: Candidate
@@ -47,9 +50,9 @@ def search(
     goal: Goal,
     *,
     effort: Literal["quick", "full"] = "full",
-    accept: Callable[[Candidate], str | None] | None = None,
+    accept: Check | None = None,
 ) -> Schedule:
-    """`accept` is a further check on a rewritten build; a reason that it returns drops the build for the next best."""
+    """`accept` is a further check on a build; a reason that it returns drops the build for the next best."""
     stock, source = judge.stock(model, goal), read_model(model)
     ample = judge.permitted(VelaOptions())
     profile = next((candidate for candidate in stock if candidate.build.options == ample), stock[0])
@@ -67,15 +70,25 @@ def search(
     trials = Trials(Shortlist(judge, goal, bounds.steps), bounds)
     _tile(trials, bases, min(found, key=lambda candidate: goal.rank(candidate.figures)))
     ranked = sorted([*found, *trials.candidates], key=lambda candidate: goal.rank(candidate.figures))
-    notes = list(trials.notes)
-    while ranked[0].build.model != model and (
-        reason := original.objection(ranked[0]) or (accept and accept(ranked[0]))
-    ):
-        dropped = ranked[0]
-        notes.append(f"A build with {', '.join(r.name for r in dropped.rewrites)} was dropped: {reason}")
-        _log.warning("%s", notes[-1])
-        ranked = [candidate for candidate in ranked if candidate.build.model != dropped.build.model]
-    return Schedule(tuple(ranked), ranked[0], frontier_of(ranked), stock[0], floor.bytes, tuple(dict.fromkeys(notes)))
+    chosen, refused = _choose(ranked, original, accept)
+    ranked = [candidate for candidate in ranked if id(candidate) not in refused or not candidate.rewrites]
+    notes = tuple(dict.fromkeys((*trials.notes, *refused.values())))
+    return Schedule(tuple(ranked), chosen or stock[0], frontier_of(ranked), stock[0], floor.bytes, notes)
+
+
+def _choose(
+    ranked: Sequence[Candidate], original: Original, accept: Check | None
+) -> tuple[Candidate | None, dict[int, str]]:
+    """The first that passes both checks, and by `id` why each before it did not."""
+    refused: dict[int, str] = {}
+    for candidate in ranked:
+        reason = original.objection(candidate.build.model) or (accept and accept(candidate))
+        if not reason:
+            return candidate, refused
+        names = ", ".join(rewrite.name for rewrite in candidate.rewrites) or "no rewrites"
+        refused[id(candidate)] = f"A build with {names} was dropped: {reason}"
+        _log.warning("%s", refused[id(candidate)])
+    return None, refused
 
 
 def frontier_of(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
@@ -94,11 +107,19 @@ def _bases(untouched: Step, steps: Sequence[Step]) -> list[Step]:
 
 
 def _under_other_options(step: Step, judge: Judge, goal: Goal) -> list[Candidate]:
+    model, ample = step.candidate.build.model, step.candidate.figures.tensor_bytes
     try:
-        builds = judge.stock(step.candidate.build.model, goal)
+        builds = judge.stock(model, goal)
     except VelaError:
         return []
-    return [replace(candidate, rewrites=step.candidate.rewrites) for candidate in builds]
+    if goal.minimise == "cycles":
+        requests = ((model, VelaOptions(arena_cache_bytes=round(ample * share))) for share in _SNUG_ARENAS)
+        builds += [build for build in judge.judge_many(requests) if isinstance(build, Candidate)]
+    return [
+        with_rewrite(step.candidate, build, "options", f"Vela's options: {build.build.options}")
+        for build in builds
+        if build.build.options != step.candidate.build.options
+    ]
 
 
 def _effort_for(model: Model) -> Effort:

@@ -4,7 +4,6 @@ import logging
 from functools import cached_property
 
 from npu_core.errors import InputError
-from npu_core.estimate import Candidate
 from npu_core.graph import Array, read_model
 from npu_core.graph.compare import interface_difference, probes_for
 from npu_core.graph.reference import ReferenceRunner
@@ -18,14 +17,20 @@ class Original:
     def __init__(self, model: bytes) -> None:
         self._graph, self._runner = read_model(model).graph, ReferenceRunner(model)
         self._probes = probes_for(self._graph)
+        self._verdicts: dict[bytes, str | None] = {model: None}
 
     @cached_property
     def _outputs(self) -> list[Array]:
         return self._runner.run(self._probes)
 
-    def objection(self, candidate: Candidate) -> str | None:
+    def objection(self, model: bytes) -> str | None:
+        """How `model` differs from the original, if it does."""
+        if model not in self._verdicts:
+            self._verdicts[model] = self._compare(model)
+        return self._verdicts[model]
+
+    def _compare(self, model: bytes) -> str | None:
         _log.info("Comparing the rewritten model with the original on the reference kernels")
-        model = candidate.build.model
         if difference := interface_difference(self._graph, read_model(model).graph):
             return f"{difference}."
         try:

@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 
 from npu_core.graph import Model, Operator, Tensor
 from npu_core.schedule.layout import BRICK_DEPTH, UNARY
+from npu_core.schedule.rules.shared_weights import separate_shared_weights
 from npu_core.schedule.tiling.access import Fit, Span, Upsample, Window
 from npu_core.schedule.tiling.flow import Flow
 from npu_core.schedule.tiling.nodes import CHANNELS, COLUMNS, ROWS, Node, Region, extents
@@ -32,6 +33,10 @@ def apply_plan(model: Model, flow: Flow, plan: Plan) -> Model:
     operators = [new for old in flow.graph.operators for new in replacements.get(old, [old])]
     graph = replace(flow.graph, operators=operators)
     graph.remove_dead_operators()
+    if any(
+        s.tilings and s.tilings[0].tile[CHANNELS] < extents(flow.nodes[s.last].output)[CHANNELS] for s in plan.segments
+    ):
+        separate_shared_weights(graph, set(flow.graph.operators))  # groups of filters may be equal where layers are not
     return replace(model, subgraphs=[graph, *model.subgraphs[1:]])
 
 
@@ -65,7 +70,7 @@ def is_chained(flow: Flow, position: int) -> bool:
 def is_wasteful(flow: Flow, position: int, last: int) -> bool:
     """Whether a packed tiling holds this node's output unpadded: that saves much, and its readers lose no fusion."""
     output = flow.nodes[position].output
-    channels, readers = extents(output)[CHANNELS], (flow.nodes[at] for at in flow.readers[output])
+    channels, readers = extents(output)[CHANNELS], (flow.nodes[at] for at in flow.readers[output] if at <= last)
     if position == last or output.dtype != flow.nodes[last].output.dtype or -channels % BRICK_DEPTH < channels / 6:
         return False
     return flow.nodes[position].kind != "STRIDED_SLICE" and not any(r.kind in _FUSED_READERS for r in readers)

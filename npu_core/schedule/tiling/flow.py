@@ -1,12 +1,14 @@
 """A graph as Vela will run it: in its order, and without the slices and PADs that cost it nothing."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from npu_core.graph import Graph, Operator, Tensor
+from npu_core.schedule.layout import RESHAPES, SLICES
 from npu_core.schedule.tiling.nodes import Node, Read, describe, first_corner, is_plain, opaque, steps_of
 
+_ONLY_MOVE_DATA = RESHAPES | SLICES | {"CONCATENATION", "PAD", "TRANSPOSE"}
 _View = tuple[Tensor, tuple[int, ...]]
 
 
@@ -31,7 +33,7 @@ def flow_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Flow:
         source, offsets = views.get(read.source, (read.source, read.offsets))
         return replace(read, source=source, offsets=offsets)
 
-    producers, by_output = graph.producers(), {}
+    producers, consumers, by_output = graph.producers(), graph.consumers(), {}
     for operator in graph.operators:
         node = opaque(operator) if operator in on_cpu else describe(operator, producers.get)
         by_output.update(dict.fromkeys(operator.outputs, replace(node, reads=tuple(map(through_views, node.reads)))))
@@ -40,7 +42,7 @@ def flow_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Flow:
         return [by_output[tensor] for tensor in tensors if tensor in by_output]
 
     outputs = [views[tensor][0] if tensor in views else tensor for tensor in graph.outputs]
-    nodes = tuple(_depth_first(behind(outputs), lambda node: behind(_demanded(node))))
+    nodes = tuple(_depth_first(behind(outputs), lambda node: behind(_demanded(node, producers, consumers))))
     readers: dict[Tensor, list[int]] = {}
     for position, sources in enumerate([*(node.sources for node in nodes), outputs]):
         for source in sources:
@@ -49,9 +51,17 @@ def flow_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Flow:
     return Flow(graph, nodes, readers, writers)
 
 
-def _demanded(node: Node) -> list[Tensor]:
-    """Vela computes an operator's last input first, but the parts of a concatenation in their own order."""
-    return node.sources[::-1] if node.kind == "CONCATENATION" else node.sources
+def _demanded(
+    node: Node, producers: Mapping[Tensor, Operator], readers: Mapping[Tensor, list[Operator]]
+) -> list[Tensor]:
+    """Vela computes the last of these first. The parts of a concatenation that are written in place go before all, in
+    their own order."""
+
+    def in_place(part: Tensor) -> bool:
+        return len(readers[part]) == 1 and part in producers and producers[part].kind not in _ONLY_MOVE_DATA
+
+    parts = [x for x in node.operator.inputs if in_place(x)] if node.kind == "CONCATENATION" else []
+    return [source for source in node.sources if source not in parts] + parts[::-1]
 
 
 def _depth_first(roots: Sequence[Node], parents: Callable[[Node], Sequence[Node]]) -> Iterator[Node]:

@@ -31,7 +31,7 @@ from npu_core.schedule.tiling.nodes import (
 from npu_core.schedule.tiling.pieces import UPSAMPLERS, WRITES_IN_PLACE
 from npu_core.schedule.tiling.plan import Halo
 
-LONGEST_SEGMENT = 48
+LONGEST_SEGMENT = 64
 _REGROUPING = frozenset({"RESHAPE", "RESIZE_BILINEAR", "SOFTMAX"})
 _START_CYCLES = 64  # the memory's latency, in and out
 _BLOCK_CHANNELS = 16

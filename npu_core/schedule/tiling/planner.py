@@ -32,6 +32,8 @@ class Part:
     steps: int
     gap_bytes: int
     """The share of `peak_bytes` that is an allowance for gaps between tensors."""
+    uncorrected: tuple[float, float]
+    """Its peak and cycles before anything was learnt from Vela."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,18 +103,19 @@ class Planner:
                     break
         return bool(wanted)
 
-    def correct(self, part: Part, cycles: int, excess_bytes: int) -> None:
+    def correct(self, part: Part, cycles: int, peak_bytes: int | None) -> None:
         """Learn from what Vela made of a segment. Segments like it that are still unmeasured learn too."""
         first, last, style = part.segment.first, part.segment.last, part.style
-        scale = self._cycle_scales[last, style] * (cycles + 1) / (part.cycles + 1)
+        scale = np.clip((cycles + 1) / (part.uncorrected[1] + 1), 0.4, 4)
         if style != Style.UNTILED and last > first + 1:
             near = slice((first + last) // 2, last + _CORRECTION_REACH)
             self._cycle_scales[near, style] = np.where(
                 self._measured[near, style], self._cycle_scales[near, style], scale
             )
         if style != Style.UNTILED or first == last:
-            self._cycle_scales[last, style], self._measured[last, style] = np.clip(scale, 0.5, 4), True
-        self._extra_bytes[last, style] += excess_bytes
+            self._cycle_scales[last, style], self._measured[last, style] = scale, True
+        if peak_bytes is not None:
+            self._extra_bytes[last, style] = max(self._extra_bytes[last, style], peak_bytes - part.uncorrected[0])
 
     def size(self, tensor: Tensor, packed: Collection[Tensor] = ()) -> int:
         return int(stored_bytes(tensor, extents(tensor), tensor not in self.costs.unpadded and tensor not in packed))
@@ -143,7 +146,8 @@ class Planner:
             to_pack.discard(first.output)
             for menu in filter(None, (uniform, self._graded[last].get(uniform.first))):
                 peaks = menu.peak_bytes + (across[menu.first] + self._extra_bytes[last, menu.styles])
-                cycles = menu.cycles * self._cycle_scales[last, menu.styles]
+                learnt = self._measured[last] | (last > menu.first + 1)
+                cycles = menu.cycles * np.where(learnt, self._cycle_scales[last], 1)[menu.styles]
                 cost = cycles + self.price * menu.steps
                 if menu.graded:
                     peaks = np.maximum(peaks, across[last + 1] + node.output.nbytes)
@@ -176,7 +180,7 @@ class Planner:
             while last >= 0:
                 offer = offers[last][taken[last, column]]
                 entry = np.where(offer.peak_bytes <= limits[column], offer.cost, np.inf).argmin()
-                parts.append(_part(offer, last, int(entry)))
+                parts.append(self._part(offer, last, int(entry)))
                 last = offer.menu.first - 1
             found.append(self._estimate(tuple(parts[::-1]), packed))
         return found
@@ -191,9 +195,18 @@ class Planner:
             sum(part.steps for part in parts),
         )
 
-
-def _part(offer: Offer, last: int, entry: int) -> Part:
-    menu = offer.menu
-    choices, style = menu.choices[entry], Style(menu.styles[entry])
-    segment = Segment(menu.first, last, tuple(c.tiling for c in choices) if style else (), choices[0].graded_axis or 0)
-    return Part(segment, style, *(int(v[entry]) for v in (offer.peak_bytes, offer.cycles, menu.steps, menu.gap_bytes)))
+    def _part(self, offer: Offer, last: int, entry: int) -> Part:
+        menu = offer.menu
+        choices, style = menu.choices[entry], Style(menu.styles[entry])
+        tilings = tuple(choice.tiling for choice in choices) if style else ()
+        peak, cycles, steps, gap = (int(v[entry]) for v in (offer.peak_bytes, offer.cycles, menu.steps, menu.gap_bytes))
+        uncorrected = peak - self._extra_bytes[last, style], menu.cycles[entry]
+        return Part(
+            Segment(menu.first, last, tilings, choices[0].graded_axis or 0),
+            style,
+            peak,
+            cycles,
+            steps,
+            gap,
+            uncorrected,
+        )

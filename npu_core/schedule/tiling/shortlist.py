@@ -15,7 +15,8 @@ from npu_core.vela import VelaError
 _log = logging.getLogger(__name__)
 
 Key = tuple[float, float]
-_STEP_PRICE_CYCLES = {"cycles": 150, "sram": 150, "flash": 3000}
+_LEAST_STEP_PRICE_CYCLES = 150
+_LONG_GRAPH_OPERATORS = 60
 _CYCLES_WORTH_IN_SRAM = 0.1
 """With no limit on cycles, 1% of SRAM is still not worth more than 10% of them."""
 _MOST_GRADED_SEGMENTS = 8
@@ -45,7 +46,7 @@ class Shortlist:
 
     def add(self, model: Model, profile: Candidate) -> Variant:
         _log.info("Planning tiles for %d operators", len(model.graph.operators))
-        self.variants.append(Variant(model, profile, self.judge, _STEP_PRICE_CYCLES[self.goal.minimise]))
+        self.variants.append(Variant(model, profile, self.judge, self._step_price(model, profile.figures)))
         return self.variants[-1]
 
     def key(self, figures: Figures) -> Key:
@@ -110,6 +111,14 @@ class Shortlist:
                 prepared = self.add(model, with_rewrite(variant.profile, profile, name, text))
                 if self.best([prepared]).key < leader.key:
                     variant = prepared
+
+    def _step_price(self, model: Model, figures: Figures) -> float:
+        """What one more step is worth in cycles, so that a long graph's steps and spare cycles run out together."""
+        goal, cycles = self.goal, figures.cycles
+        allowed = goal.limits.cycles or (goal.limits.latency_ms or 2 * figures.latency_ms) / figures.latency_ms * cycles
+        spare = {"sram": min(allowed, 4 * cycles) - cycles, "cycles": cycles / 8, "flash": 16 * cycles}[goal.minimise]
+        length = min(len(model.graph.operators) / _LONG_GRAPH_OPERATORS, 1)
+        return max(spare * length / (2 * self.most_steps), _LEAST_STEP_PRICE_CYCLES)
 
     def _with_margin(self, figures: Figures, margin: float) -> Figures:
         if self.goal.minimise == "sram":

@@ -61,8 +61,8 @@ class Variant:
         # Up to the arena size that it was given, Vela fills spare memory with buffers, so a peak there says nothing.
         allowed = max(result.build.options.arena_cache_bytes or 0, estimate.peak_bytes)
         for index, part in enumerate(estimate.parts):
-            excess = peaks[index] + part.gap_bytes - part.peak_bytes if peaks[index] > allowed * 1.01 else 0
-            self.planner.correct(part, cycles[index], excess)
+            overshoots = peaks[index] > allowed * 1.01
+            self.planner.correct(part, cycles[index], peaks[index] + part.gap_bytes if overshoots else None)
             peaks[index] += part.gap_bytes * (peaks[index] < part.peak_bytes * 1.02)
         self._other_cycles = cycles[None]
         return self.with_tensor_bytes(result.figures, max(peaks.values())) if in_sram else result.figures

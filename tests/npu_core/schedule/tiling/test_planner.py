@@ -1,0 +1,100 @@
+from itertools import pairwise, product
+
+import numpy as np
+import pytest
+
+from npu_core.estimate import Judge
+from npu_core.graph import GraphBuilder, write_model
+from npu_core.schedule.tiling.menus import Style
+from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
+from npu_core.schedule.tiling.emit import apply_plan
+from npu_core.schedule.tiling.variant import Variant
+from npu_core.target import resolve_target
+from npu_core.vela import VelaOptions
+from tests.support.tilings import random_graph
+
+PRICE = 100
+
+
+@pytest.fixture(scope="module")
+def judge():
+    return Judge(resolve_target("ethos-u55-256"))
+
+
+def variant_of(model, judge):
+    return Variant(model, judge.judge(write_model(model)), judge, PRICE)
+
+
+def residual_block():
+    b = GraphBuilder()
+    x = b.conv(b.input((1, 24, 24, 3)), 16)
+    return b.model(b.conv(b.binary("ADD", x, b.conv(x, 16)), 8, stride=2))
+
+
+def partitions(count):
+    for cuts in product((False, True), repeat=count - 1):
+        yield list(pairwise([0, *(at + 1 for at, cut in enumerate(cuts) if cut), count]))
+
+
+def cheapest_by_brute_force(offers, limit):
+    def segment(first, stop):
+        entries = [
+            pair for o in offers[stop - 1] if o.menu.first == first for pair in zip(o.peak_bytes, o.cost, strict=True)
+        ]
+        return min((cost for peak, cost in entries if int(peak) <= limit), default=np.inf)
+
+    return min(sum(segment(*span) for span in partition) for partition in partitions(len(offers)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_every_point_of_the_frontier_is_the_cheapest_of_all_partitions(judge, seed):
+    planner = variant_of(random_graph(seed, blocks=2), judge).planner
+    frontier = planner.frontier()
+    assert all(a.peak_bytes < b.peak_bytes and planner.cost(a) > planner.cost(b) for a, b in pairwise(frontier))
+    for estimate in frontier[:: max(len(frontier) // 4, 1)]:
+        assert [at for part in estimate.parts for at in part.segment.positions] == list(range(len(planner.flow.nodes)))
+        cheapest = cheapest_by_brute_force(planner.offers(frozenset()), estimate.peak_bytes)
+        assert planner.cost(estimate) <= cheapest + len(estimate.parts) * (PRICE + 1)
+
+
+def test_the_plan_is_as_small_as_the_best_row_tiling_that_vela_is_asked_about(judge):
+    variant = variant_of(residual_block(), judge)
+    tried = []
+    for spans, bands in product(partitions(4), (3, 6)):
+        tiles = (variant.flow.nodes[stop - 1].output.shape[1:] for _, stop in spans)
+        segments = (
+            Segment(a, b - 1, (Tiling((h // bands, w, c)),)) for (a, b), (h, w, c) in zip(spans, tiles, strict=True)
+        )
+        model = apply_plan(variant.model, variant.flow, Plan(tuple(segments)))
+        tried.append(judge.judge(write_model(model), VelaOptions("Size")).figures)
+    best = min(tried, key=lambda figures: figures.tensor_bytes)
+    estimate = next(e for e in variant.estimates if e.cycles <= best.cycles)
+    ours = judge.judge(write_model(variant.build(estimate)), VelaOptions(arena_cache_bytes=estimate.arena_bytes))
+    assert ours.figures.tensor_bytes <= best.tensor_bytes
+    assert ours.figures.cycles <= 1.15 * best.cycles
+
+
+def test_the_model_is_close_to_vela_and_closer_once_it_has_learnt(judge):
+    variant = variant_of(residual_block(), judge)
+    for estimate in [e for e in variant.estimates if e.steps < 150 and e.plan.segments][::2]:
+        model = variant.build(estimate)
+        result = judge.judge(write_model(model), VelaOptions(arena_cache_bytes=estimate.arena_bytes))
+        assert result.figures.tensor_bytes == pytest.approx(estimate.peak_bytes, rel=0.2)
+        assert result.figures.cycles == pytest.approx(estimate.cycles, rel=0.35)
+    variant.learn(estimate, model, result)
+    variant.replan()
+    again = next(e for e in variant.estimates if e.plan == estimate.plan)
+    assert variant.predict(again).cycles == pytest.approx(result.figures.cycles, rel=0.02)
+
+
+def test_grading_lowers_the_peak_for_the_same_cycles(judge):
+    b = GraphBuilder()
+    x = b.conv(b.input((1, 32, 32, 3)), 32)
+    variant = variant_of(b.model(b.conv(b.conv(b.binary("ADD", x, b.conv(x, 32)), 32, stride=2), 1, stride=2)), judge)
+    uniform = variant.estimates
+    assert variant.planner.grade(part.segment for e in uniform for part in e.parts if part.style != Style.UNTILED)
+    variant.replan()
+    cost = variant.planner.cost
+    least = [min(e.peak_bytes for e in variant.estimates if cost(e) <= cost(old)) / old.peak_bytes for old in uniform]
+    assert max(least) <= 1.02
+    assert min(least) < 0.95
