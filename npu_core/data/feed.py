@@ -75,8 +75,8 @@ class Feed:
         levels = stored if ready else self._levels(stored)
         span = limits.max - limits.min
         margin = _CLIPPING_MARGIN * span
-        clipped = np.count_nonzero((levels < limits.min - margin) | (levels > limits.max + margin))
-        clipped_share = clipped / max(np.count_nonzero(stored), clipped, 1)
+        clipped = int(np.count_nonzero((levels < limits.min - margin) | (levels > limits.max + margin)))
+        clipped_share = clipped / max(int(np.count_nonzero(stored)), clipped, 1)
         used = int(levels.max()) - int(levels.min()) + 1
         is_exempt = self.tensor.quantisation is None or (may_be_constant and stored.min() == stored.max())
         if clipped_share > _MAX_CLIPPED_SHARE:

@@ -62,8 +62,8 @@ def _with_ranges(model: Model, seen: Observations, share: float) -> bytes:
         kept = 1.0 if tensor in edges or tensor.size < _LEAST_CLIPPED_VALUES else share
         tensor.stored = copy.copy(tensor.stored)
         tensor.stored.quantization = ranges = schema.QuantizationParametersT()
-        ranges.min = np.float32([np.quantile(seen.lows[tensor], 1 - kept)])
-        ranges.max = np.float32([np.quantile(seen.highs[tensor], kept)])
+        ranges.min = np.quantile(seen.lows[tensor], [1 - kept]).astype(np.float32)
+        ranges.max = np.quantile(seen.highs[tensor], [kept]).astype(np.float32)
     return write_model(model)
 
 

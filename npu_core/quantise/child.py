@@ -1,5 +1,6 @@
 """Runs one function in a process of its own, so that a library's chatter, crash or hang stays there."""
 
+import gc
 import logging
 import os
 import pickle
@@ -87,6 +88,7 @@ def _exit_with_parent() -> None:
 
 
 def serve() -> None:
+    gc.set_threshold(500_000)  # importing TensorFlow makes millions of lasting objects, and scanning them takes seconds
     channel = _Channel(os.fdopen(os.dup(1), "wb"))
     os.dup2(2, 1)
     function, arguments = pickle.load(sys.stdin.buffer)

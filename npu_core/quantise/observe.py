@@ -69,7 +69,7 @@ def observe(model: bytes, graph: Graph, samples: Dataset) -> Observations:
     observations = Observations(
         dict(zip(activations, np.concatenate(lows, axis=1), strict=True)),
         dict(zip(activations, np.concatenate(highs, axis=1), strict=True)),
-        {tensor: sum(parts) / done for tensor, *parts in zip(activations, *sums, strict=True)},
+        {tensor: np.sum(parts, axis=0) / done for tensor, *parts in zip(activations, *sums, strict=True)},
         [np.concatenate(parts) for parts in zip(*outputs, strict=True)],
     )
     _check(observations, graph, samples)

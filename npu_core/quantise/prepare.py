@@ -12,6 +12,11 @@ def prepare_float_model(model: Model, precision: Precision) -> None:
     for tensor in model.graph.inputs:
         if -1 in (tensor.shape_signature or ())[1:]:
             raise unknown_shape(tensor.name, tensor.shape_signature)
+        if len(tensor.shape) == 4 and tensor.shape[0] > 1:
+            raise InputError(
+                f"The model's input {tensor.name} has a fixed batch of {tensor.shape[0]}. "
+                "Export it with a batch of 1 or None, or give the Keras file."
+            )
     for graph in model.subgraphs:
         _widen_half_weights(graph)
         graph.operators = [new for old in graph.operators for new in _with_integer_kernels(old, precision)]

@@ -60,19 +60,19 @@ def convert_saved_model(request: Request) -> Conversion:
         return _export(request, tf.function(run, autograph=False).get_concrete_function(*specs))
 
 
-def _single_sample(name: str, tensor: Any) -> Any:
+def _single_sample(name: str, tensor: Any, *, has_batch: bool = False) -> Any:
+    """A Keras input always starts with a batch axis; a signature's fixed sizes cannot be changed."""
     shape = tf.TensorShape(tensor.shape)
     if shape.rank is None or not shape[1:].is_fully_defined():
         raise unknown_shape(name, shape)
-    sizes = shape.as_list()
-    # A lone axis of known size is no batch.
-    return tf.TensorSpec([1, *sizes[1:]] if len(sizes) > 1 or sizes == [None] else sizes, tensor.dtype, name)
+    sizes = [1 if size is None or (axis == 0 and has_batch) else size for axis, size in enumerate(shape.as_list())]
+    return tf.TensorSpec(sizes, tensor.dtype, name)
 
 
 def _trace_keras(model: Any) -> Any:
     if not getattr(model, "inputs", None):
         raise InputError("The model does not record its input shape. Build it on keras.Input, or export a SavedModel.")
-    specs = [_single_sample(tensor.name.partition(":")[0], tensor) for tensor in model.inputs]
+    specs = [_single_sample(tensor.name.partition(":")[0], tensor, has_batch=True) for tensor in model.inputs]
     for layer in model._flatten_layers():
         if hasattr(layer, "unroll"):  # as a loop, a recurrent layer would stay on the CPU
             layer.unroll = True

@@ -29,9 +29,14 @@ def load_keras(request: Request, description: Description) -> Any:
         try:
             model = keras.models.load_model(request.path, objects, compile=False, safe_mode=not request.allow_code)
         except ValueError as error:
-            if not str(error).startswith("Unknown "):
-                raise
-            raise _undefined(request, str(error).partition(". ")[0].partition(": ")[2].strip("'")) from error
+            if str(error).startswith("Unknown "):
+                raise _undefined(request, str(error).partition(". ")[0].partition(": ")[2].strip("'")) from error
+            if description.has("Quantize"):
+                raise InputError(
+                    f"Keras cannot load {request.path}: {str(error)[:200]} Keras files do not restore all "
+                    "quantisation-aware models, such as those that preserve clusters. Save it as a SavedModel."
+                ) from error
+            raise
         if tfmot and description.has("ClusterWeights"):
             model = tfmot.clustering.keras.strip_clustering(model)
         if tfmot and description.has("PruneLow"):
