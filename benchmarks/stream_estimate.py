@@ -1,9 +1,12 @@
 """Cycles from the command stream beside Vela's own; with --rules, whether each rewrite's gain shows in the counts."""
 
 import argparse
+import csv
 import statistics
 
 from benchmarks._shared import corpus, header, row
+from benchmarks.latency import BOARDS
+from npu_core.estimate.calibration import measured_cycles
 from npu_core.estimate.stream import estimate_streams
 from npu_core.graph import read_model, write_model
 from npu_core.schedule.rules import RULES
@@ -50,6 +53,19 @@ def errors(paths):
         )
 
 
+def against_measurements():
+    header("Board", "Model", "Vela / measured", "Estimated / measured", "Counted / measured")
+    with (corpus() / "measurements.tsv").open(encoding="utf-8") as file:
+        for run in csv.DictReader(file, delimiter="\t"):
+            target = resolve_target(next(board for word, board in BOARDS.items() if word in run["platform"]))
+            build, estimate, _ = measure((corpus() / "models" / f"{run['model']}.tflite").read_bytes(), target)
+            measured = measured_cycles(run["measured"], target.system.clock_hz)
+            ratios = (
+                cycles / measured for cycles in (build.cycles, estimate.estimated_cycles, estimate.counted_cycles)
+            )
+            row(target.name, run["model"], *(f"{ratio:.2f}" for ratio in ratios))
+
+
 def figures(build, estimate):
     moved = sum(estimate.read_bytes.values()) + sum(estimate.written_bytes.values())
     return build.cycles, estimate.counted_cycles, estimate.macs, estimate.output_values, moved
@@ -84,6 +100,8 @@ def main():
         rules(paths, resolve_target(arguments.rules))
     else:
         errors(paths)
+        print()
+        against_measurements()
 
 
 if __name__ == "__main__":

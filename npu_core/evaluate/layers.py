@@ -22,6 +22,8 @@ _REAL_BOUNDS = {
     ACTIVATIONS["RELU6"]: (0.0, 6.0),
     ACTIVATIONS["RELU_N1_TO_1"]: (-1.0, 1.0),
 }
+_LARGEST_SCALE = 128
+_MOST_PADDING = 256  # Ours is held in memory, while the reference kernels only skip it.
 _WEIGHT_TYPES = {"int8": "int8", "uint8": "uint8", "int16": "int8"}
 
 
@@ -57,7 +59,7 @@ def _is_integer_layer(operator: Operator, x: Tensor, rank: int | None = 4) -> bo
     )
 
 
-def _has_weights(x: Tensor, weights: Tensor, bias: Tensor | None, rank: int, axis: int = 0) -> bool:
+def _has_weights(x: Tensor, weights: Tensor, bias: Tensor | None, output: Tensor, rank: int, axis: int = 0) -> bool:
     return (
         len(weights.shape) == rank
         and weights.size > 0
@@ -68,7 +70,19 @@ def _has_weights(x: Tensor, weights: Tensor, bias: Tensor | None, rank: int, axi
         and (bias is None or (bias.size == weights.shape[axis] and bias.dtype.kind == "i"))
         # The kernels of 16-bit layers choose their arithmetic by the type of the bias.
         and (bias is not None or x.dtype != np.int16)
+        and _stays_in_range(x, weights, bias, output, axis)
     )
+
+
+def _stays_in_range(x: Tensor, weights: Tensor, bias: Tensor | None, output: Tensor, axis: int) -> bool:
+    """Whether no input can make the reference kernel's own integers wrap round, as ours would not."""
+    others = tuple(other for other in range(len(weights.shape)) if other != axis)
+    largest = np.abs(_centred(weights)).sum(axis=others, dtype=np.float64) * 2 ** (8 * x.dtype.itemsize)
+    largest += 0 if bias is None else np.abs(bias.values.ravel(), dtype=np.float64)
+    scales = _real_scales(x, weights, output)
+    # 32-bit sums are shifted left before a multiplier above one is applied.
+    growth = scales if bias is not None and bias.dtype == np.int64 else np.maximum(2 * scales, 1)
+    return bool(((largest * growth < 2**31) & (scales >= 0) & (scales < _LARGEST_SCALE)).all())
 
 
 def _window(operator: Operator, size: Pair, kernel: Pair, output: Pair) -> Window | None:
@@ -84,7 +98,7 @@ def _window(operator: Operator, size: Pair, kernel: Pair, output: Pair) -> Windo
         return None
     window = Window(kernel, stride, dilation, (0, 0), output)
     top, left = (max(span - length, 0) // 2 for span, length in zip(window.span, size, strict=True))
-    return replace(window, before=(top, left))
+    return replace(window, before=(top, left)) if max(top, left) <= _MOST_PADDING else None
 
 
 def _plane(tensor: Tensor) -> Pair:
@@ -118,7 +132,7 @@ def _centred(weights: Tensor) -> Array:
 def convolution(operator: Operator) -> Function | None:
     (x, weights), bias, output = operator.inputs[:2], operator.optional_input(2), operator.output
     depthwise = operator.kind == "DEPTHWISE_CONV_2D"
-    if not (_is_integer_layer(operator, x) and _has_weights(x, weights, bias, 4, 3 if depthwise else 0)):
+    if not (_is_integer_layer(operator, x) and _has_weights(x, weights, bias, output, 4, 3 if depthwise else 0)):
         return None
     volume = _centred(weights).swapaxes(0, 3) if depthwise else _centred(weights)
     window = _window(operator, _plane(x), _plane(weights), _plane(output))
@@ -132,7 +146,7 @@ def convolution(operator: Operator) -> Function | None:
 def transposed_convolution(operator: Operator) -> Function | None:
     """A convolution with the mirrored kernel, over the input spread out by the stride."""
     (shape, weights, x), bias, output = operator.inputs[:3], operator.optional_input(3), operator.output
-    if not (_is_integer_layer(operator, x) and _has_weights(x, weights, bias, 4)):
+    if not (_is_integer_layer(operator, x) and _has_weights(x, weights, bias, output, 4)):
         return None
     forward = _window(operator, _plane(output), _plane(weights), _plane(x))
     suits = weights.shape[::3] == (output.shape[3], x.shape[3]) and x.shape[0] == output.shape[0]
@@ -154,7 +168,7 @@ def transposed_convolution(operator: Operator) -> Function | None:
 
 def fully_connected(operator: Operator) -> Function | None:
     (x, weights), bias, output = operator.inputs[:2], operator.optional_input(2), operator.output
-    if not (_is_integer_layer(operator, x, rank=None) and _has_weights(x, weights, bias, 2)):
+    if not (_is_integer_layer(operator, x, rank=None) and _has_weights(x, weights, bias, output, 2)):
         return None
     units, depth = weights.shape
     if operator.options.weightsFormat or x.size % depth or x.size // depth * units != output.size:

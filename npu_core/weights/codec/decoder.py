@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from npu_core.weights.codec import syntax
 from npu_core.weights.codec.syntax import SLOTS, StreamError
 
+_HALF = SLOTS // 2
 _SLOT_MASK = (1 << SLOTS) - 1
 # By a chunk's first bits: the length of its first and second bits together, and a mask for them.
 _CHUNK_SIZES = [(bits := SLOTS + first.bit_count(), (1 << bits) - 1) for first in range(1 << SLOTS)]
@@ -89,7 +90,7 @@ class _Scanner:
         return meanings, syntax.fixed_width(entries, entry_bits)
 
     def _scan_plain_slice(self, length: int, shift: int, truncated: bool) -> None:
-        """`_scan_slice` for quotients without zero runs, which is nearly all of most models, in a third of the time."""
+        """`_scan_slice` for quotients without zero runs, which is nearly all of most models, in half the time."""
         windows, position, chunks = self._windows, self.position, self.weights
         slots, counts, remainders = chunks.slots, chunks.counts, chunks.remainders
         first_chunk, owed = len(remainders), 0
@@ -157,9 +158,22 @@ class _Scanner:
             zeros.slices.append((len(zeros.slots), run_shift, False))
 
 
-def _slot_bits(words: NDArray[np.int32]) -> NDArray[np.uint8]:
-    pairs = (words & _SLOT_MASK).astype("<u2").view(np.uint8).reshape(-1, 2)
-    return np.unpackbits(pairs, axis=1, count=SLOTS, bitorder="little")
+def _half_chunks() -> NDArray[np.uint8]:
+    """What six slots add to their quotients, by their second bits and their first. A set first bit takes a second."""
+    first = np.arange(1 << _HALF)[:, None] >> np.arange(_HALF) & 1
+    second = np.arange(1 << _HALF)[:, None, None] >> (first.cumsum(axis=1) - first) & first
+    steps: NDArray[np.uint8] = (first + second).astype(np.uint8).reshape(-1, _HALF)
+    return steps
+
+
+_HALF_CHUNKS = _half_chunks()
+
+
+def _steps(words: NDArray[np.int32]) -> NDArray[np.uint8]:
+    mask = (1 << _HALF) - 1
+    low, high, second = words & mask, words >> _HALF & mask, words >> SLOTS
+    halves = [low | (second & mask) << _HALF, high | (second >> np.bitwise_count(low) & mask) << _HALF]
+    return _HALF_CHUNKS.take(np.stack(halves, axis=1), axis=0).reshape(-1, SLOTS)
 
 
 def _expand(chunks: _Chunks, windows: NDArray[np.uint32], slot_capacity: int) -> NDArray[np.int32]:
@@ -171,11 +185,7 @@ def _expand(chunks: _Chunks, windows: NDArray[np.uint32], slot_capacity: int) ->
     lengths = np.diff(stops, prepend=0)
     shifts = shifts.repeat(lengths)
 
-    steps = _slot_bits(words)
-    if slot_capacity > 1:
-        # Each slot whose first bit is set takes the next of the chunk's second bits.
-        taken = np.arange(SLOTS, dtype=np.uint8) < np.bitwise_count(words & _SLOT_MASK)[:, None]
-        steps.ravel()[np.flatnonzero(steps.view(bool))] += _slot_bits(words >> SLOTS).ravel()[np.flatnonzero(taken)]
+    steps = _steps(words)
     ends = steps < (slot_capacity + truncated).astype(np.uint8).repeat(lengths)[:, None]
     ends[
         shifts > (syntax.MAX_WEIGHT_SHIFT if slot_capacity > 1 else syntax.MAX_RUN_SHIFT - 1), syntax.NARROW_SLOTS :
@@ -185,13 +195,16 @@ def _expand(chunks: _Chunks, windows: NDArray[np.uint32], slot_capacity: int) ->
     real = ends[last].cumsum(axis=1) - ends[last] < counts[last, None]
     ends[last] &= real
     steps[last] *= real
-    quotients = np.diff(steps.cumsum(dtype=np.int32)[np.flatnonzero(ends)], prepend=np.int32(0))
+    codes: NDArray[np.int32] = np.diff(steps.cumsum(dtype=np.int32).take(np.flatnonzero(ends)), prepend=np.int32(0))
 
     widths = shifts.repeat(counts)
-    starts = np.array(chunks.remainders) - (counts.cumsum() - counts) * shifts
-    positions = starts.repeat(counts) + np.arange(len(widths)) * widths
-    remainders = windows.view(np.int32)[positions >> 3] >> (positions.astype(np.int32) & 7) & ((1 << widths) - 1)
-    codes: NDArray[np.int32] = quotients << widths | remainders
+    positions = np.arange(len(widths)) * widths
+    positions += (np.array(chunks.remainders) - (counts.cumsum() - counts) * shifts).repeat(counts)
+    remainders = windows.view(np.int32).take(positions >> 3)
+    remainders >>= positions.astype(np.int32) & 7
+    remainders &= ((1 << shifts) - 1).repeat(counts)
+    codes <<= widths
+    codes |= remainders
     return codes
 
 
@@ -209,7 +222,7 @@ def decode_stream(stream: bytes) -> NDArray[np.int16]:
     index = run = position = 0
     for piece in scanner.slices:
         try:
-            values = piece.meanings[indices[index : index + piece.length]]
+            values = piece.meanings.take(indices[index : index + piece.length])
         except IndexError:
             raise StreamError("The weight stream holds a weight of more than nine bits.") from None
         index += piece.length

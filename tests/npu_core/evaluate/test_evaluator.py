@@ -101,6 +101,19 @@ def test_elementwise_operators_broadcast_from_either_side(dtype):
     assert dtype == np.int16 or slow == {"SOFTMAX", "TANH"}
 
 
+@pytest.mark.parametrize("kind", ["conv", "dense"])
+@pytest.mark.parametrize("fault", ["bias", "scale"])
+def test_layers_that_overflow_the_reference_kernels_are_left_to_them(kind, fault):
+    builder = GraphBuilder()
+    x = builder.input((1, 4, 4, 64))
+    y = builder.conv(x, 8) if kind == "conv" else builder.dense(x, 8)
+    if fault == "bias":
+        builder.graph.operators[0].inputs[2].data = np.full(8, 2**31 - 1, np.int32)
+    else:
+        y.quantisation = Quantisation.of(1e-10)
+    assert assert_identical(builder.build(y))
+
+
 def chain():
     builder = GraphBuilder()
     first = builder.conv(builder.input((1, 64, 64, 3)), 32)
