@@ -131,7 +131,7 @@ def _keeps_channels(operator: Operator) -> bool:
         return False
     if kind == "MEAN":
         rank = len(inputs[0].shape)
-        return rank - 1 not in operator.inputs[1].values % rank
+        return rank - 1 not in operator.inputs[1].values.ravel() % rank
     return kind in UNARY | POOLS | RESIZES | RESHAPES | {"PAD", "PADV2", "MIRROR_PAD"}
 
 

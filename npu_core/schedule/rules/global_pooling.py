@@ -27,7 +27,7 @@ def require_global(operator: Operator) -> None:
     require(is_quantised(y) and y.size == x.shape[3] < x.size, "it does not reduce to one pixel")
     if operator.kind == "MEAN":
         axes = operator.inputs[1]
-        require(axes.is_constant and 3 not in axes.values % 4, "it reduces the channels")
+        require(axes.is_constant and 3 not in axes.values.ravel() % 4, "it reduces the channels")
     else:
         window = operator.options.filterHeight, operator.options.filterWidth
         require(window == x.shape[1:3], "its window is not the image")

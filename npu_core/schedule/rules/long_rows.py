@@ -16,8 +16,8 @@ from npu_core.schedule.layout import BINARY, BRICK_DEPTH
 from npu_core.schedule.layout_cost import LANES
 from npu_core.schedule.rules.emit import Emitter, divisors, is_quantised
 from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
-from npu_core.schedule.rules.staged_constant import FLASH_BURST_BYTES
 
+_FLASH_BURST_BYTES = 128
 _LARGEST_GROWTH_BYTES = 16384
 _LONGEST_AXIS = 2**16
 _WORTH_TRYING = 0.8
@@ -34,7 +34,7 @@ def _arithmetic(operator: Operator) -> Edit:
     require(len(constants) == 1 and constants[0].size > 1, "it reads nothing from flash")
     require(operator.activations[0].size == y.size, "its feature map is broadcast")
     require(y.nbytes - constants[0].nbytes <= _LARGEST_GROWTH_BYTES, "its constant would grow too much")
-    depth = divisors(y.size, FLASH_BURST_BYTES)[-1]
+    depth = divisors(y.size, _FLASH_BURST_BYTES)[-1]
     require(depth >= 2 * y.shape[-1], "its rows cannot be made much longer")
     width = divisors(y.size // depth, 64)[-1]
     out, shape = Emitter(operator), (1, y.size // depth // width, width, depth)
@@ -61,10 +61,10 @@ def _concatenation(scene: Scene, operator: Operator) -> Edit:
 
     common = math.gcd(*(part.size for part in parts))
     planes = [
-        (width, depth) for depth in divisors(common, FLASH_BURST_BYTES) for width in divisors(common // depth, 64)
+        (width, depth) for depth in divisors(common, _FLASH_BURST_BYTES) for width in divisors(common // depth, 64)
     ]
     planes = [plane for plane in planes if y.size // math.prod(plane) <= _LONGEST_AXIS]
-    planes += [(common // depth, depth) for depth in divisors(common, FLASH_BURST_BYTES)[-1:]]
+    planes += [(common // depth, depth) for depth in divisors(common, _FLASH_BURST_BYTES)[-1:]]
     width, depth = best = min(planes, key=lambda plane: (steps(plane), abs(plane[1] - BRICK_DEPTH)))
     present = sum(
         math.prod(-(-size // unit) for size, unit in zip((1, 1, *part.shape)[-3:], (2, 2, LANES), strict=True))

@@ -1,12 +1,11 @@
 """PRELU with its slopes as depthwise weights.
 
-Vela multiplies by the slopes elementwise, fetching them from flash again for every block. Weights are fetched once.
+Vela multiplies elementwise, fetching the slopes from flash again for every block. Weights are fetched once, and the MAC
+array multiplies faster. Vela's estimate charges a fetch for every value, so it overstates the gain several times.
 
                        ┌─ DEPTHWISE (slopes) ─┐
     x ─ PRELU ─ y    x ┤                      ├ MAXIMUM ─ y
                        └─ DEPTHWISE (rescale) ┘
-
-On a small image the branches are MULs, with the slopes copied to SRAM first.
 
 A channel whose slope is above 1 is the minimum of the two lines. If there are few channels, the sizes of the two halves
 are concatenated and a CONV_2D adds or subtracts them. Otherwise such a channel is computed upside down, and one more
@@ -28,13 +27,12 @@ from npu_core.schedule.layout_cost import SCALE_BYTES, constant_cycles
 from npu_core.schedule.rules.convolution import Convolution
 from npu_core.schedule.rules.emit import Emitter, is_quantised
 from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
-from npu_core.schedule.rules.staged_constant import stage
 from npu_core.schedule.rules.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
 _MOST_JOINED = 64
 """With more channels, a dense convolution costs more than the two passes that it saves."""
-_WORK_SAVED = 32
-"""By a depthwise convolution against a MUL: cycles for each value, times the NPU's MACs."""
+_WORK_SAVED = 64
+"""By depthwise convolutions against MULs: cycles for each value, times the NPU's MACs."""
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
@@ -43,23 +41,18 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(is_per_channel(slopes) and x.shape == operator.output.shape, "its slopes vary across the image")
     require(np.ptp(slopes.values.astype(int)) > 0, "Vela makes a table of one slope")
     table = tabulate([operator], x, slopes.size)
-    # Weights bring a bias and a scale for each channel, which on a small image take longer than multiplying does.
+    # Weights bring a bias and a scale for each channel, which on a small image take longer to fetch than they save.
     saved = x.size * _WORK_SAVED / scene.target.npu.macs
-    small = saved < constant_cycles(scene.target, slopes.size * SCALE_BYTES)
-    forms = [_larger_product] * small + [_larger_line, _sum_of_halves]
+    require(saved > constant_cycles(scene.target, slopes.size * SCALE_BYTES), "its image is too small to gain")
+    forms = [_larger_line, _sum_of_halves]
     left, right = _lines(operator)
-    if (
-        (left.slope > right.slope).any()
-        and slopes.size <= _MOST_JOINED
-        and slopes.size % BRICK_DEPTH == 0
-        and not small
-    ):
+    if (left.slope > right.slope).any() and slopes.size <= _MOST_JOINED and slopes.size % BRICK_DEPTH == 0:
         forms.insert(0, _joined_halves)
     for form in forms:
         out = Emitter(operator)
         result = form(out, as_image(out, x), table)
         if result is not None and np.array_equal(tabulate(out.operators, x, slopes.size), table):
-            return out.edit(result, f"{slopes.size} slopes read once")
+            return out.edit(result, f"{slopes.size} slopes as weights")
     raise Refusal("no form rounds as it does")
 
 
@@ -68,12 +61,6 @@ def _lines(operator: Operator) -> tuple[Line, Line]:
     steps, ones = slopes.values.ravel().astype(int) - slopes.q.zero_point, np.ones(slopes.size)
     unit = x.q.scale / y.q.scale
     return Line(steps * slopes.q.scale * unit, 0 * ones, steps), Line(unit * ones, 0 * ones, ones)
-
-
-def _larger_product(out: Emitter, x: Tensor, table: Array) -> Tensor:
-    y, one = out.replaced.output, out.constant([1], x.dtype, Quantisation.of(1.0))
-    branches = [_multiply(out, x), out.add("MUL", [x, one], out.tensor(x, quantisation=y.q), make_options("Mul"))]
-    return out.add("MAXIMUM", branches, out.tensor(branches[0]))
 
 
 def _larger_line(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
@@ -86,12 +73,9 @@ def _larger_line(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
     for line, half in ((left, negative), (right, ~negative)):
         turned = Line(line.slope * sign, shift, line.weight)
         found = fit_depthwise(np.where(half, wanted, -128), wanted, turned, x, y)
-        if found is not None:
-            branches.append(x if line is right and x.q == y.q and not steep.any() else found.emit(out, x, y.q))
-        elif line is left and not steep.any():
-            branches.append(_multiply(out, x))
-        else:
+        if found is None:
             return None
+        branches.append(x if line is right and x.q == y.q and not steep.any() else found.emit(out, x, y.q))
     result = out.add("MAXIMUM", branches, out.tensor(branches[0]))
     if not steep.any():
         return result
@@ -119,18 +103,12 @@ def _sum_of_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
     steps = (every_value(x) - x.q.zero_point)[:, None]
     rising = np.where(steps >= 0, table, y.q.zero_point)
     above = fit_depthwise(rising, rising, right, x, y, ACTIVATIONS["RELU"])
-    if above is None:
+    below = fit_depthwise(np.where(steps <= 0, table, -128), np.where(steps <= 0, table, 127), left, x, y)
+    if above is None or below is None:
         return None
     clipped = out.add("MINIMUM", [x, out.constant([x.q.zero_point], x.dtype, x.q)], out.tensor(x))
-    below = fit_depthwise(np.where(steps <= 0, table, -128), np.where(steps <= 0, table, 127), left, x, y)
-    halves = [_multiply(out, clipped) if below is None else below.emit(out, clipped, y.q), above.emit(out, x, y.q)]
+    halves = [below.emit(out, clipped, y.q), above.emit(out, x, y.q)]
     return out.add("ADD", halves, out.tensor(halves[0]), make_options("Add"))
-
-
-def _multiply(out: Emitter, x: Tensor) -> Tensor:
-    """By the slopes, from SRAM. It also serves slopes of nine bits that no weight of eight imitates."""
-    slopes = stage(out, out.replaced.inputs[1])
-    return out.add("MUL", [x, slopes], out.tensor(x, quantisation=out.replaced.output.q), make_options("Mul"))
 
 
 RULE = LocalRule(

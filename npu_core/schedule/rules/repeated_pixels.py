@@ -11,7 +11,7 @@ from npu_core.schedule.layout import RESIZES
 from npu_core.schedule.rules.emit import Emitter, require_images
 from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 
-_NATIVE_FACTORS = ((2, 2), (4, 4), (8, 8))
+NATIVE_FACTORS = ((2, 2), (4, 4), (8, 8))
 _MOST_COPIES = 256
 
 
@@ -28,7 +28,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     if x.shape[1:3] == (1, 1):
         return out.edit(out.concatenate([out.concatenate([x] * columns, 2)] * rows, 1), "one pixel, copied")
     require(operator.kind != "RESIZE_BILINEAR" and not options.alignCorners, "it does not repeat pixels evenly")
-    require((rows, columns) not in _NATIVE_FACTORS, "the NPU enlarges by this factor itself")
+    require((rows, columns) not in NATIVE_FACTORS, "the NPU enlarges by this factor itself")
     # The reference finds each source pixel in single precision, which is safe only away from the pixels' borders.
     powers_of_two = not (rows & (rows - 1) or columns & (columns - 1))
     require(options.halfPixelCenters or powers_of_two, "the reference may round a position down")

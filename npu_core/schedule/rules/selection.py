@@ -10,15 +10,19 @@ from typing import Literal
 from npu_core.estimate.figures import Figures
 from npu_core.estimate.goal import Goal
 from npu_core.estimate.judge import Candidate, Judge, Rewrite
+from npu_core.estimate.stream import estimate_streams
 from npu_core.graph import Model, write_model
 from npu_core.schedule.rules import RULES, Change, Rewritten, Rule
 from npu_core.vela import VelaError
+from npu_core.vela.compiled import read_compiled
 
 _log = logging.getLogger(__name__)
 
 _WEIGHTS = {"cycles": (1.0, 0.02, 0.01), "sram": (0.5, 1.0, 0.05), "flash": (0.01, 0.01, 1.0)}
 """What a share of cycles, SRAM and flash is worth under each objective. Tiling can win SRAM back later."""
 _LEAST_GAIN = 0.0004
+_AGREEMENT = 1.01
+"""The two estimates of one untouched model differ by about this much, so a smaller rise says nothing."""
 
 
 @dataclass(frozen=True)
@@ -63,9 +67,10 @@ def _all_at_once(first: Step, judge: Judge, goal: Goal, rules: Sequence[Rule]) -
         if (rewritten := rule.apply(model, judge.target)) is not None:
             model = rewritten.model
             applied.append(rule)
+    repairs = any(rule.repairs for rule in applied)
     name, detail = ", ".join(rule.name for rule in applied), "; ".join(rule.summary for rule in applied)
     step = _compile(first, model, judge, name, detail, any(rule.reshapes for rule in applied)) if applied else None
-    return [step] if step and _gain(first, step, goal) > _LEAST_GAIN else []
+    return [step] if step and (repairs or _is_worth_keeping(first, step, judge, goal)) else []
 
 
 def _best_step(last: Step, rule: Rule, judge: Judge, goal: Goal) -> Step | None:
@@ -80,8 +85,21 @@ def _best_step(last: Step, rule: Rule, judge: Judge, goal: Goal) -> Step | None:
         losers = _losing_sites(last, tried[0], everywhere.changes)
         if 0 < len(losers) < len(everywhere.changes):
             tried.append(attempt(rule.apply(last.model, judge.target, losers)))
-    best = max(filter(None, tried), key=lambda step: _gain(last, step, goal), default=None)
-    return best if best and _gain(last, best, goal) > _LEAST_GAIN else None
+    ranked = sorted(filter(None, tried), key=lambda step: -_gain(last, step, goal))
+    return next((step for step in ranked if rule.repairs or _is_worth_keeping(last, step, judge, goal)), None)
+
+
+def _is_worth_keeping(last: Step, step: Step, judge: Judge, goal: Goal) -> bool:
+    """Vela's estimate has blind spots. Where the work in the command stream says slower, that is what counts."""
+    if _gain(last, step, goal) <= _LEAST_GAIN:
+        return False
+    before, after = (
+        estimate_streams(read_compiled(each.candidate.build.compiled), judge.target).counted_cycles
+        + each.candidate.figures.cpu_cycles
+        for each in (last, step)
+    )
+    slowdown = after / max(before, 1)
+    return slowdown <= _AGREEMENT or _gain(last, step, goal, slowdown) > _LEAST_GAIN
 
 
 def _describe(rule: Rule, changes: Sequence[Change]) -> str:
@@ -100,9 +118,10 @@ def _compile(last: Step, model: Model, judge: Judge, name: str, detail: str, res
     return Step(model, replace(candidate, rewrites=rewrites), name, detail, last.reshapes or reshapes)
 
 
-def _gain(last: Step, step: Step, goal: Goal) -> float:
-    """The weighted logarithm of how many times better the figures became."""
+def _gain(last: Step, step: Step, goal: Goal, slowdown: float | None = None) -> float:
+    """The weighted logarithm of how many times better the figures became. A `slowdown` overrides Vela's cycles."""
     before, after = last.candidate.figures, step.candidate.figures
+    after = after if slowdown is None else replace(after, cycles=round(before.cycles * slowdown))
     if after.cpu_operators > before.cpu_operators or not set(after.uncosted) <= set(before.uncosted):
         return -math.inf
     limit = goal.limits.cpu_operators

@@ -40,10 +40,8 @@ def test_slopes_above_one(channels, ending):
     assert outcome.speedup > 4
 
 
-def test_small_images_multiply_from_sram():
-    outcome = on_npu(RULE, network((1, 4, 4, 64)))
-    assert "DEPTHWISE_CONV_2D" not in outcome.kinds
-    assert outcome.speedup > 1.3
+def test_small_images_are_left():
+    assert "too small" in refusal(RULE, network((1, 4, 4, 64)))
 
 
 @pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(16, [np.int8]))

@@ -17,6 +17,7 @@ from tests.support.rewriting import (
     U85,
     assert_no_further,
     judge_for,
+    on_npu,
 )
 
 
@@ -89,9 +90,24 @@ def test_a_rule_that_vela_fails_on_is_dropped_and_noted(caplog):
 
 def test_a_rule_that_costs_flash_is_dropped_when_flash_is_the_objective():
     builder = GraphBuilder()
-    model = builder.build(architectures.prelu(builder, builder.input((1, 12, 12, 96)), symmetric=True))
+    model = builder.build(architectures.prelu(builder, builder.input((1, 24, 24, 96)), symmetric=True))
     assert select(model, rules=[prelu.RULE])
     assert not select(model, Goal(minimise="flash"), rules=[prelu.RULE])
+
+
+def test_a_gain_that_only_vela_sees_is_dropped():
+    """Vela charges a broadcast operand for every value; the NPU fetches it once for each block."""
+
+    def staged(scene, operator):
+        out, (x, constant) = Emitter(operator), operator.inputs
+        copy = out.add("MAXIMUM", [constant, constant], out.tensor(constant))
+        return out.edit(out.repeat(operator, [x, copy], x.shape), "")
+
+    builder = GraphBuilder()
+    model = builder.build(builder.binary("MUL", builder.input((1, 8, 8, 64)), builder.constant((64,))))
+    rule = LocalRule("staged", "Seems to gain", {"MUL"}, staged)
+    assert on_npu(rule, model).speedup > 1.5
+    assert select(model, rules=[rule]) == []
 
 
 def test_quick_applies_all_rules_in_one_step():
