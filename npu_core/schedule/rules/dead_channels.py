@@ -71,7 +71,8 @@ def _fill_lanes(live: Mapping[Group, Array]) -> bool:
     changed = False
     for group, mask in live.items():
         count, pixels = int(mask.sum()), max(tensor.size for tensor in group.tensors) // max(group.channels, 1)
-        wanted = max(count + (-count % LANES if pixels > _FEW_PIXELS else 0), LANES)
+        whole_lanes = pixels > _FEW_PIXELS or group.channels - count < LANES
+        wanted = max(count + (-count % LANES if whole_lanes else 0), LANES)
         spare = np.flatnonzero(~mask)[: wanted - count]
         mask[spare] = True
         changed |= bool(spare.size)

@@ -36,7 +36,10 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(x.dtype.itemsize == 1 and x.q == y.q, "it is not a plain 8-bit resize")
     require(channels <= LANES and scene.target.npu.family != "u85", "the NPU writes it in long enough bursts")
     out = Emitter(operator)
-    framed = out.concatenate([out.slice(x, 1, 0, 1), x, out.slice(x, 1, height - 1, height)], 1)
+    # In pairs of pixels where it can be, which also spares the input its half-empty bricks.
+    pairs = out.reshape(x, (1, height, width // 2, 2 * channels)) if width % 2 == 0 and scene.sole_reader(x) else x
+    framed = out.concatenate([out.slice(pairs, 1, 0, 1), pairs, out.slice(pairs, 1, height - 1, height)], 1)
+    framed = out.reshape(framed, (1, height + 2, width, channels))
     # At the sides the missing neighbour's weight goes to the pixel itself, which saves repeating the columns too.
     spans = [span for span in dict.fromkeys([(0, 1), (1, width - 1), (width - 1, width)]) if span[0] < span[1]]
     parts = []

@@ -7,9 +7,12 @@ array multiplies faster. Vela's estimate charges a fetch for every value, so it 
     x ─ PRELU ─ y    x ┤                      ├ MAXIMUM ─ y
                        └─ DEPTHWISE (rescale) ┘
 
-A channel whose slope is above 1 is the minimum of the two lines. If there are few channels, the sizes of the two halves
-are concatenated and a CONV_2D adds or subtracts them. Otherwise such a channel is computed upside down, and one more
-DEPTHWISE turns it back. Where neither is exact, the halves are added:
+With few channels, one convolution gives the sizes of both halves and a second adds or subtracts them:
+
+    x ─ CONV_2D (C → 2C) ─ CONV_2D (2C → C) ─ y
+
+With many, a channel whose slope is above 1, and so is the minimum of the two lines, is computed upside down, and one
+more DEPTHWISE turns it back. Where neither is exact, the halves are added:
 
       ┌─ MINIMUM (0) ─ DEPTHWISE (slopes) ─┐
     x ┤                                    ├ ADD ─ y
@@ -22,15 +25,14 @@ import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, make_options
-from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.layout_cost import SCALE_BYTES, constant_cycles
 from npu_core.schedule.rules.convolution import Convolution
 from npu_core.schedule.rules.emit import Emitter, is_quantised
 from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rules.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
-_MOST_JOINED = 64
-"""With more channels, a dense convolution costs more than the two passes that it saves."""
+_MOST_JOINED = 32
+"""Up to this many channels, a dense convolution takes no longer than a depthwise one."""
 _WORK_SAVED = 64
 """By depthwise convolutions against MULs: cycles for each value, times the NPU's MACs."""
 
@@ -46,7 +48,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(saved > constant_cycles(scene.target, slopes.size * SCALE_BYTES), "its image is too small to gain")
     forms = [_larger_line, _sum_of_halves]
     left, right = _lines(operator)
-    if (left.slope > right.slope).any() and slopes.size <= _MOST_JOINED and slopes.size % BRICK_DEPTH == 0:
+    if slopes.size <= (2 * _MOST_JOINED if (left.slope > right.slope).any() else _MOST_JOINED):
         forms.insert(0, _joined_halves)
     for form in forms:
         out = Emitter(operator)
@@ -93,9 +95,14 @@ def _joined_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
         found = fit_depthwise(wanted, np.where(saturated, 127, wanted), line, x, sizes)
         if found is None:
             return None
-        halves.append(found.emit(out, x, sizes.q))
+        halves.append(found.dense())
+    both = Convolution(
+        np.concatenate([half.weights for half in halves]),
+        np.concatenate([half.bias for half in halves]),
+        Quantisation.of(np.concatenate([half.quantisation.scales for half in halves])),
+    )
     signs = np.hstack([np.eye(len(left.slope)), -np.diag(np.sign(left.slope))])
-    return Convolution.unscaled(signs[:, None, None, :], x).emit(out, out.concatenate(halves, 3), y.q)
+    return Convolution.unscaled(signs[:, None, None, :], x).emit(out, both.emit(out, x, sizes.q), y.q)
 
 
 def _sum_of_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:

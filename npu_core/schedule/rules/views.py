@@ -142,27 +142,29 @@ class Windowed(Viewable):
         return cycles + convolution_cycles(target, inputs[0], output, kernel, weights, depthwise=depthwise)
 
     def emit(self, out: Emitter, inputs: Sequence[Tensor], depth: int) -> Tensor:
-        (x,), layer, y = inputs, self.layer, self.operator.output
-        cells, depth_in = self._cells(x.shape[3], depth), x.shape[3]
-        if cells is None or (depth_in, depth) == (self.channels, layer.channels):
-            return layer.emit(out, x, y.q)
-        repeated = np.arange(depth) % layer.channels
-        if self._stays_depthwise(depth_in, depth):
-            return layer.with_channels(repeated).emit(out, x, y.q)
+        return self.in_views(inputs[0].shape[3], depth).emit(out, inputs[0], self.operator.output.q)
+
+    def in_views(self, depth_in: int, depth_out: int) -> Convolution:
+        layer, cells = self.layer, self._cells(depth_in, depth_out)
+        if cells is None or (depth_in, depth_out) == (self.channels, layer.channels):
+            return layer
+        repeated = np.arange(depth_out) % layer.channels
+        if self._stays_depthwise(depth_in, depth_out):
+            return layer.with_channels(repeated)
         (stride, first, count), dense = cells, layer.dense()
-        weights = np.zeros((depth // layer.channels, layer.channels, layer.kernel[0], count * depth_in), np.int16)
+        weights = np.zeros((depth_out // layer.channels, layer.channels, layer.kernel[0], count * depth_in), np.int16)
         for pixel, tap in np.ndindex(len(weights), layer.kernel[1]):
             column = pixel * layer.strides[1] + tap * layer.dilations[1] - layer.padding[1][0]
             start = column * self.channels - first * depth_in
             weights[pixel, :, :, start : start + self.channels] = dense.weights[:, :, tap]
-        after = (view_shape(y, depth)[1] - 1) * stride + first + count - x.shape[2]
+        width_in, width_out = view_shape(self.sources[0], depth_in)[1], view_shape(self.operator.output, depth_out)[1]
         return replace(
             dense.with_channels(repeated),
-            weights=weights.reshape(depth, layer.kernel[0], count, depth_in),
+            weights=weights.reshape(depth_out, layer.kernel[0], count, depth_in),
             strides=(layer.strides[0], stride),
             dilations=(layer.dilations[0], 1),
-            padding=(layer.padding[0], (-first, after)),
-        ).emit(out, x, y.q)
+            padding=(layer.padding[0], (-first, (width_out - 1) * stride + first + count - width_in)),
+        )
 
 
 def viewable(scene: Scene, operator: Operator) -> Viewable | None:

@@ -31,9 +31,7 @@ def test_slopes_of_nine_bits_are_imitated():
     assert on_npu(RULE, network(low=0.0)).speedup > 4
 
 
-@pytest.mark.parametrize(
-    ("channels", "ending"), [(64, ["CONCATENATION", "CONV_2D"]), (96, ["MAXIMUM", "DEPTHWISE_CONV_2D"])]
-)
+@pytest.mark.parametrize(("channels", "ending"), [(64, ["CONV_2D", "CONV_2D"]), (96, ["MAXIMUM", "DEPTHWISE_CONV_2D"])])
 def test_slopes_above_one(channels, ending):
     outcome = on_npu(RULE, network((1, 32, 32, channels), high=1.3, symmetric=True))
     assert outcome.kinds[-2:] == ending
@@ -47,7 +45,7 @@ def test_small_images_are_left():
 @pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(16, [np.int8]))
 def test_every_value_of_every_channel(seed, dtype, target):
     builder = GraphBuilder(dtype, seed)
-    channels = pick(builder, 16, between(builder, 2, 24))
+    channels = pick(builder, between(builder, 2, 32), between(builder, 33, 70))
     x = builder.input(pick(builder, (1, 16, 16, channels), (1, 256, channels)))
     x.quantisation = any_quantisation(builder)
     y = architectures.prelu(
