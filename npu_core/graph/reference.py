@@ -8,6 +8,7 @@ import numpy as np
 from npu_core.errors import InputError
 from npu_core.graph.model import Array
 from npu_core.graph.read import read_model
+from npu_core.graph.softmax_guard import with_safe_softmax
 from npu_core.graph.write import write_model
 
 
@@ -19,11 +20,12 @@ class ReferenceRunner:
     """
 
     def __init__(self, model: bytes, *, keep_intermediates: bool = False, optimised: bool = False) -> None:
-        self._model, self._keep, self._optimised = model, keep_intermediates, optimised
+        self._keep, self._optimised = keep_intermediates, optimised
+        self._model = model if optimised else with_safe_softmax(model)
         try:
             self._interpreter = self._open()
         except InputError:
-            self._model = write_model(read_model(model))  # reading mends what old converters got wrong
+            self._model = write_model(read_model(self._model))  # reading mends what old converters got wrong
             self._interpreter = self._open()
         self._inputs = self._interpreter.get_input_details()
         self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]

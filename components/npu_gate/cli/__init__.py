@@ -78,13 +78,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _withdraw_verdict(words: list[str]) -> None:
     """A command that cannot be parsed must not leave an earlier run's pass in its --out."""
-    from npu_gate.stages.folder import OutputFolder
+    from npu_gate.stages.remote import withdraw
 
     lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     lenient.add_argument("--out", nargs="?")
     if out := lenient.parse_known_args(words)[0].out:
         with suppress(NpuGateError):
-            OutputFolder(out).clear(out)
+            withdraw(out, *words)  # any of them may be the model
 
 
 def _refuse_unknown(unknown: list[str], command: argparse.ArgumentParser) -> None:

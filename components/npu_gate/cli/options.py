@@ -40,7 +40,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 def clear_output(arguments: argparse.Namespace) -> None:
     """Runs before the options are checked, so that a run which stops on a typo leaves no earlier pass behind."""
-    from npu_gate.stages.folder import OutputFolder
+    from npu_gate.stages.remote import withdraw
 
     if arguments.out is not None:
-        OutputFolder(arguments.out).clear(arguments.model)
+        withdraw(arguments.out, *getattr(arguments, "models", None) or [arguments.model])

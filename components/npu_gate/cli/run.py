@@ -3,7 +3,7 @@
 import argparse
 import sys
 
-from npu_gate.cli.options import add_settings, settings_from
+from npu_gate.cli.options import add_settings, clear_output, settings_from
 from npu_gate.cli.progress import erase_progress
 from npu_gate.cli.registry import show_published
 from npu_gate.cli.stage import show_report
@@ -17,20 +17,8 @@ def run_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", metavar="DIR", default="out", help="A folder or a URL, for the models and the report. Default: out."
     )
     parser.add_argument("--json", action="store_true", help="Print the report, or the summary of several, as JSON.")
-    parser.set_defaults(prepare=_withdraw_verdict)
+    parser.set_defaults(prepare=clear_output)
     add_settings(parser)
-
-
-def _withdraw_verdict(arguments: argparse.Namespace) -> None:
-    """Runs before the options are checked, so that a run which stops on a typo leaves no earlier pass behind."""
-    from npu_gate.stages.folder import OutputFolder
-    from npu_gate.stages.remote import withdraw_verdict
-    from npu_gate.stores.files import local_path, open_files
-
-    if (path := local_path(arguments.out)) is None:
-        withdraw_verdict(open_files(arguments.out))
-    else:
-        OutputFolder(path).clear(*arguments.models)
 
 
 def run_command(arguments: argparse.Namespace) -> int:

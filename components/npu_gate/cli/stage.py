@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,16 +28,20 @@ def _stage_arguments(parser: argparse.ArgumentParser, *groups: str) -> None:
 def _run_stage(stage: "Callable[[str, Settings], Work]", arguments: argparse.Namespace) -> int:
     from npu_gate.report.terminal import render_stages
     from npu_gate.stages.folder import OutputFolder
+    from npu_gate.stages.remote import output_at
     from npu_gate.stages.work import COMPILED, MODEL
 
-    out = Path(arguments.out)
-    if out.suffix.lower() != ".tflite":
-        OutputFolder(out).refuse_to_replace(MODEL, COMPILED, source=arguments.model)
-    elif out.resolve() == Path(arguments.model).resolve():
-        raise InputError(f"--out {out} would replace the model that it is made from. Choose another name.")
-    work = stage(arguments.model, settings_from(arguments))
-    work.uncompiled  # noqa: B018 (refuses a vendor's compiled file)
-    work.save(out)
+    is_file = arguments.out.lower().endswith(".tflite")
+    if is_file and "://" in arguments.out:
+        raise InputError("As a URL, --out must name a folder.")
+    with output_at(arguments.out) as out:
+        if not is_file:
+            OutputFolder(out).refuse_to_replace(MODEL, COMPILED, source=arguments.model)
+        elif out.resolve() == Path(arguments.model).resolve():
+            raise InputError(f"--out {out} would replace the model that it is made from. Choose another name.")
+        work = stage(arguments.model, settings_from(arguments))
+        work.uncompiled  # noqa: B018 (refuses a vendor's compiled file)
+        work.save(out)
     erase_progress()
     history = work.history
     print(history.model_dump_json(indent=1) if arguments.json else render_stages(history.stages, history.notes))
@@ -84,10 +89,13 @@ def _prepare_gate(arguments: argparse.Namespace) -> None:
 
 
 def gate_command(arguments: argparse.Namespace) -> int:
+    from npu_gate.stages.remote import output_at
+
     settings = settings_from(arguments)
     if arguments.publish and arguments.out is None:
         raise InputError("--publish needs --out, for the folder that is published.")
-    report = npu_gate.gate(arguments.model, settings, arguments.out, check=False)
+    with nullcontext() if arguments.out is None else output_at(arguments.out) as out:
+        report = npu_gate.gate(arguments.model, settings, out, check=False)
     wanted = report.passed and arguments.publish and settings.publish
     published = npu_gate.publish(arguments.out, wanted) if wanted else ()
     status = show_report(report, as_json=arguments.json)

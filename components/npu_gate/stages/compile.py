@@ -35,8 +35,12 @@ def compile_model(model: str | Path | Work, settings: Settings | Context) -> Wor
 
 def _real_samples(work: Work, context: Context) -> list[Array] | None:
     """Real inputs reach values that noise saturates away."""
-    data = work.suited(context.calibration)
-    return data.arrays(read_model(work.uncompiled).graph.inputs, _REAL_SAMPLES) if data else None
+    data, graph = work.suited(context.calibration), read_model(work.uncompiled).graph
+    if data is None:
+        return None
+    if not context.settings.metric:
+        data.check(graph)
+    return data.arrays(graph.inputs, _REAL_SAMPLES)
 
 
 def _compile(work: Work, context: Context) -> Work:

@@ -16,6 +16,8 @@ class OutputFolder:
     """A ledger names the files that we wrote. No other file is replaced or deleted."""
 
     def __init__(self, path: str | Path) -> None:
+        if "://" in str(path):
+            raise InputError("A single stage writes to a local folder here. `npu_gate.run` and the command take URLs.")
         self.path = Path(path)
 
     def owned(self) -> set[str]:

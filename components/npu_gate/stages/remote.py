@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from npu_core.errors import InputError
-from npu_gate.stages.folder import LEDGER
-from npu_gate.stages.folder import is_verdict
+from npu_gate.stages.folder import LEDGER, OutputFolder, is_verdict
 from npu_gate.stores.files import Files, local_path, open_files
 from npu_gate.stores.records import is_inside
 from npu_gate.stores.urls import redacted
@@ -35,6 +34,14 @@ def output_at(out: str | Path) -> Iterator[Path]:
         for name in sorted(names, key=lambda name: (is_verdict(name), -name.count("/"), name.endswith(".json"), name)):
             store.write(name, Path(folder, name).read_bytes())
         _record(store, names)
+
+
+def withdraw(out: str | Path, *inputs: str | Path) -> None:
+    """Take an earlier run's verdict out of a folder or a URL. `inputs` stay."""
+    if (path := local_path(out)) is None:
+        withdraw_verdict(open_files(out))
+    else:
+        OutputFolder(path).clear(*inputs)
 
 
 def withdraw_verdict(store: Files) -> set[str]:
