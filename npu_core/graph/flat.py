@@ -43,7 +43,7 @@ def pieces(items: Sequence[Piece]) -> Piece:
 
 
 def table(*fields: Piece | int | None) -> Piece:
-    """The fields in the schema's order; None or zero leaves one out. Each number gets a word, whose low bytes hold it."""
+    """The fields in the schema's order; None or zero leaves one out. A number takes the low bytes of a word."""
     head, entry = _table_head(tuple(map(bool, fields)))
     return _assemble(head, [field for field in fields if field], entry)
 
