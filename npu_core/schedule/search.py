@@ -24,6 +24,7 @@ Check = Callable[[Candidate], str | None]
 _QUICK = Effort(rehearsals=1, finals=1, steps=250, thorough=False)
 _SAMPLED_SLOWDOWNS = (1.1, 1.6)
 _SAMPLED_STEPS = 300
+_MUCH_LONGER = 1.15
 _SNUG_ARENAS = (0.7, 0.8)
 """With a little less than it wants, Vela sometimes finds a faster schedule."""
 
@@ -102,8 +103,10 @@ def frontier_of(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
 
 def _bases(untouched: Step, steps: Sequence[Step]) -> list[Step]:
     """The forms of the graph to tile, likeliest first. A rule that saves cycles may stand in the way of tiles."""
-    in_bricks = [step for step in steps if not step.reshapes]
-    return list({id(step): step for step in (*steps[-1:], *in_bricks[-1:], untouched)}.values())
+    plain = next((step for step in reversed(steps) if not step.reshapes), untouched)
+    grew = len(plain.model.graph.operators) > _MUCH_LONGER * len(untouched.model.graph.operators) + 4
+    bases = (*steps[-1:], plain, untouched if grew else plain)
+    return list({id(step): step for step in bases}.values())
 
 
 def _under_other_options(step: Step, judge: Judge, goal: Goal) -> list[Candidate]:

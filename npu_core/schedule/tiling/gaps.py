@@ -8,7 +8,11 @@ from npu_core.vela.build import Allocation
 
 
 def first_fit_bytes(allocations: Sequence[Allocation]) -> int:
-    """The arena if each buffer takes the lowest free address: those live at the fullest times first, then the lasting."""
+    """The arena if each buffer takes the lowest free address, starting with those live at the fullest times.
+
+    Vela's allocator starts from such a placement, and stops at once if it has no gaps. Otherwise it searches for
+    seconds, and closes most of them. `allocations` come from its trivial allocator, so an address names a buffer.
+    """
     buffers = {a.address: (a.first_time, a.last_time, -(-a.size_bytes // 16) * 16) for a in allocations}
     starts, stops, sizes = np.array([*buffers.values(), (0, 0, 0)]).T
     live = np.zeros(stops.max() + 1, int)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from npu_core.schedule.tiling.nodes import COLUMNS, extents
 from npu_core.schedule.tiling.plan import Plan, Segment
 
 _LIMITS = 400
+_CROWDED = 0.88
+_LONGEST_TAIL = 10
 _WORTH_PACKING = 0.03
 _CORRECTION_REACH = 12
 
@@ -60,14 +63,20 @@ class Offer(NamedTuple):
 
 
 class Planner:
-    def __init__(self, flow: Flow, costs: Costs, step_price_cycles: float) -> None:
-        """Each of Vela's steps takes flash and compile time; `step_price_cycles` weighs that against cycles."""
+    def __init__(self, flow: Flow, costs: Costs, step_price_cycles: float, crowding_cycles: float = 0) -> None:
+        """Each of Vela's steps takes flash and compile time; `step_price_cycles` weighs that against cycles.
+
+        A segment that comes near the limit makes the tensors harder to place, and is charged `crowding_cycles`.
+        """
+        self.crowding_cycles = crowding_cycles
         self.flow, self.costs, self.price = flow, costs, step_price_cycles
+        self._least_bytes = max(sum(t.nbytes for t in edge) for edge in (flow.graph.inputs, flow.graph.outputs))
         self.menus: list[list[Menu]] = []
+        across, hot = self._across(frozenset()), -LONGEST_SEGMENT
         for last, node in enumerate(flow.nodes):
-            sizes = extents(node.output) if node.accesses else (1, 1, 1)
-            choices = uniform_choices(sizes, self._has_waste(max(last - LONGEST_SEGMENT // 2, 0), last))
-            self.menus.append([uniform_menu(f, choices, self.price) for f in footprints(flow, costs, last, choices)])
+            if across[last] + self.size(node.output) + costs.nodes[last].scratch_bytes > self._least_bytes:
+                hot = last
+            self.menus.append(self._uniform_menus(last, hot))
         self._graded: list[dict[int, Menu | None]] = [{} for _ in flow.nodes]
         self._cycle_scales = np.ones((len(flow.nodes), len(Style)))
         self._measured = np.zeros((len(flow.nodes), len(Style)), bool)
@@ -122,11 +131,24 @@ class Planner:
 
     def offers(self, packed: frozenset[Tensor]) -> list[list[Offer]]:
         """By last node. The first offer of each is that node alone."""
+        across = self._across(packed)
+        return [self._offers(last, across, packed) for last in range(len(self.flow.nodes))]
+
+    def _across(self, packed: frozenset[Tensor]) -> Array:
+        """The bytes of the whole tensors that are live at the cut before each node, and at the end."""
         across = np.zeros(len(self.flow.nodes) + 1)
         for tensor, readers in self.flow.readers.items():
             if not tensor.is_constant:
                 across[self.flow.writers.get(tensor, -1) + 1 : readers[-1] + 1] += self.size(tensor, packed)
-        return [self._offers(last, across, packed) for last in range(len(self.flow.nodes))]
+        return across
+
+    def _uniform_menus(self, last: int, hot: int) -> list[Menu]:
+        """`hot` is the latest node that needs more than the inputs do anyway. Tiles gain nothing without one."""
+        node, near = self.flow.nodes[last], last - hot < _LONGEST_TAIL
+        sizes = extents(node.output) if node.accesses else (1, 1, 1)
+        choices = uniform_choices(sizes, near and self._has_waste(max(last - LONGEST_SEGMENT // 2, 0), last))
+        found = islice(footprints(self.flow, self.costs, last, choices), None if near else 1)
+        return [uniform_menu(footprint, choices, self.price) for footprint in found]
 
     def _has_waste(self, first: int, last: int) -> bool:
         return any(self.flow.nodes[at].accesses and is_wasteful(self.flow, at, last) for at in range(first, last))
@@ -164,7 +186,7 @@ class Planner:
         """A shortest path over the cuts between nodes, for all limits at once."""
         count, offers = len(self.flow.nodes), self.offers(packed)
         most = max(entries[0].peak_bytes.max() for entries in offers)
-        least = max(sum(t.nbytes for t in edge) for edge in (self.flow.graph.inputs, self.flow.graph.outputs))
+        least = self._least_bytes
         limits = least + np.geomspace(1, 500, _LIMITS) * max(most + 1 - least, 1) / 500
         total, taken = np.zeros((count + 1, _LIMITS)), np.zeros((count, _LIMITS), int)
         for last, entries in enumerate(offers):
@@ -172,14 +194,16 @@ class Planner:
             for row, (menu, peaks, _, cost) in enumerate(entries):
                 order = np.argsort(peaks)
                 cheapest = np.minimum.accumulate(np.append(np.inf, cost[order]))
-                ways[row] = total[menu.first] + cheapest[np.searchsorted(peaks[order], limits, "right")]
+                tight, loose = cheapest[np.searchsorted(peaks[order], (limits, limits * _CROWDED), "right")]
+                ways[row] = total[menu.first] + np.minimum(tight + self.crowding_cycles, loose)
             taken[last], total[last + 1] = ways.argmin(axis=0), ways.min(axis=0)
         found = []
         for column in np.flatnonzero(total[count] < np.append(np.inf, total[count, :-1])):
             parts, last = [], count - 1
             while last >= 0:
                 offer = offers[last][taken[last, column]]
-                entry = np.where(offer.peak_bytes <= limits[column], offer.cost, np.inf).argmin()
+                cost = offer.cost + self.crowding_cycles * (offer.peak_bytes > limits[column] * _CROWDED)
+                entry = np.where(offer.peak_bytes <= limits[column], cost, np.inf).argmin()
                 parts.append(self._part(offer, last, int(entry)))
                 last = offer.menu.first - 1
             found.append(self._estimate(tuple(parts[::-1]), packed))

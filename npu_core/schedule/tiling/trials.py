@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from npu_core.estimate import Candidate, Figures, Judge
 from npu_core.graph import Model, write_model
+from npu_core.schedule.tiling.gaps import first_fit_bytes
 from npu_core.schedule.tiling.planner import Estimate
 from npu_core.schedule.tiling.shortlist import Key, Proposal, Shortlist
 from npu_core.schedule.tiling.variant import Variant
@@ -20,6 +21,9 @@ _log = logging.getLogger(__name__)
 _LEAST_GAIN = 0.004
 _MARGINS = (0.0, 0.08)
 _NEAR_MISS = 0.15
+_GAPS_LEFT = 0.25
+"""About this share of a first placement's gaps survives the allocator's search."""
+_WIDE_GAPS = 0.05
 
 
 @dataclass(frozen=True)
@@ -51,23 +55,28 @@ class Trials:
         self._in_sram = self.judge.target.system.arena == "Sram"
         self._tried: set[object] = set()
         self._rehearsed: dict[_Trial, Figures] = {}
+        self._gaps: dict[_Trial, int] = {}
         self._finished: set[_Trial] = set()
 
     def run(self, best: Figures) -> None:
         """Look for builds that serve the goal better than `best`."""
-        shortlist = self.shortlist
+        shortlist, spent = self.shortlist, 0
         for final in range(self.effort.finals + 1):
             bar = min(map(shortlist.key, (best, *(candidate.figures for candidate in self.candidates))))
-            if final == self.effort.finals and not bar[0]:
+            if not bar[0] and (final == self.effort.finals or spent > self.effort.steps / 2):
                 return  # the extra round is for a budget that is still missed
             for _ in range(2 if final else self.effort.rehearsals):
                 if not self._rehearse(self._proposals(min([bar, *map(self._promise, self._waiting())]))):
                     break
-            self._rehearse(self._with_more_room())
-            finalists = [t for t in sorted(self._waiting(), key=self._promise) if _beats(self._promise(t), bar)]
-            if not finalists:
+            if self.effort.thorough and self._in_sram:
+                self._rehearse(self._with_more_room())
+                self._rehearse(self._with_less_room())
+            finalists = [t for t in sorted(self._waiting(), key=self._promise) if _beats(self._promise(t), bar)][:2]
+            # The allocator's search takes time in proportion to the steps, and the pair runs side by side.
+            spent += max((t.estimate.steps for t in finalists if self._gaps[t]), default=0)
+            if not finalists or (final and spent > self.effort.steps and not bar[0]):
                 return
-            self.finish(finalists[:2])
+            self.finish(finalists)
 
     def trial(self, variant: Variant, estimate: Estimate) -> _Trial:
         model = variant.build(estimate)
@@ -111,13 +120,20 @@ class Trials:
         goal, known = self.shortlist.goal, [*self._rehearsed.values(), *(c.figures for c in self.candidates)]
         fitting = min((figures.tensor_bytes for figures in known if goal.fits(figures)), default=None)
         missed = [t for t in self._waiting() if 0 < goal.excess(self._rehearsed[t]) < _NEAR_MISS and t.arena_bytes]
-        if goal.minimise != "sram" or not missed or not self.effort.thorough:
+        if goal.minimise != "sram" or not missed:
             return []
         trial = min(missed, key=lambda t: goal.excess(self._rehearsed[t]))
         self._finished.add(trial)
         least = self._rehearsed[trial].tensor_bytes
         room = min((fitting or 2 * least) - least, least // 6)
         return [replace(trial, arena_bytes=least + room * share // 4) for share in (1, 3)] if room > least // 50 else []
+
+    def _with_less_room(self) -> list[_Trial]:
+        """Vela fills the room that it is given with buffers, which makes a crowded plan harder still to place."""
+        trial = min(self._waiting(), key=self._promise, default=None)
+        if trial is None or not trial.arena_bytes or self._gaps[trial] < _WIDE_GAPS * trial.arena_bytes:
+            return []
+        return [replace(trial, arena_bytes=round(trial.arena_bytes * share)) for share in (0.9, 0.75)]
 
     def _rehearse(self, trials: Sequence[_Trial]) -> bool:
         judge = self.judge
@@ -126,7 +142,13 @@ class Trials:
             judge.target, judge.compiler, base=base, strategy=judge.strategy, reserve_bytes=judge.reserve_bytes
         )
         for trial, result in self._compile(hasty, trials):
-            figures = self._rehearsed[trial] = trial.variant.learn(trial.estimate, trial.model, result)
+            trial.variant.learn(trial.estimate, trial.model, result)
+            figures, self._gaps[trial] = result.figures, 0
+            if self._in_sram:
+                live = max(step.sram_bytes for step in result.build.steps)
+                self._gaps[trial] = first_fit_bytes([a for a in result.build.allocations if a.memory == "Sram"]) - live
+                figures = trial.variant.with_tensor_bytes(figures, live + round(self._gaps[trial] * _GAPS_LEFT))
+            self._rehearsed[trial] = figures
             _log.info(
                 "Tried tiles: about %s bytes of SRAM, %s cycles", f"{figures.sram_bytes:,}", f"{figures.cycles:,}"
             )

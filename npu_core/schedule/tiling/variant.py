@@ -14,6 +14,7 @@ from npu_core.schedule.tiling.planner import Estimate, Planner
 from npu_core.schedule.tiling.prepare import order_operands
 
 _FLASH_BYTES_PER_STEP = 150
+_CROWDING_SHARE = 0.005
 _AXIS_NAMES = ("rows", "columns", "channels")
 
 
@@ -24,7 +25,7 @@ class Variant:
         self.model, self.profile, self.target = model, profile, judge.target
         self.flow = flow_of(model.graph, cpu_operators(model.graph, profile.build))
         costs = costs_of(self.flow, profile.build, judge.target)
-        self.planner = Planner(self.flow, costs, step_price_cycles)
+        self.planner = Planner(self.flow, costs, step_price_cycles, _CROWDING_SHARE * profile.build.cycles)
         self.estimates = self.planner.frontier()
         self.untiled_steps = sum(cost.steps for cost in costs.nodes)
         self._other_cycles = 0
@@ -50,8 +51,8 @@ class Variant:
     def build(self, estimate: Estimate) -> Model:
         return apply_plan(self.model, self.flow, estimate.plan)
 
-    def learn(self, estimate: Estimate, model: Model, result: Candidate) -> Figures:
-        """Correct the model by what Vela made of `estimate`, and say what its figures will be once it is allocated."""
+    def learn(self, estimate: Estimate, model: Model, result: Candidate) -> None:
+        """Correct the planner, segment by segment, by what Vela made of `model`, the build of `estimate`."""
         owners, in_sram = self._owners(estimate, model), self.target.system.arena == "Sram"
         cycles, peaks = Counter[int | None](), Counter[int | None]()
         for step in result.build.steps:
@@ -63,9 +64,7 @@ class Variant:
         for index, part in enumerate(estimate.parts):
             overshoots = peaks[index] > allowed * 1.01
             self.planner.correct(part, cycles[index], peaks[index] + part.gap_bytes if overshoots else None)
-            peaks[index] += part.gap_bytes * (peaks[index] < part.peak_bytes * 1.02)
         self._other_cycles = cycles[None]
-        return self.with_tensor_bytes(result.figures, max(peaks.values())) if in_sram else result.figures
 
     def describe(self, estimate: Estimate, result: Candidate) -> Candidate:
         """`result` with the list of what was done to it."""

@@ -5,9 +5,9 @@ import pytest
 
 from npu_core.estimate import Judge
 from npu_core.graph import GraphBuilder, write_model
+from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.menus import Style
 from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
-from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.variant import Variant
 from npu_core.target import resolve_target
 from npu_core.vela import VelaOptions
@@ -49,6 +49,7 @@ def cheapest_by_brute_force(offers, limit):
 @pytest.mark.parametrize("seed", range(4))
 def test_every_point_of_the_frontier_is_the_cheapest_of_all_partitions(judge, seed):
     planner = variant_of(random_graph(seed, blocks=2), judge).planner
+    planner.crowding_cycles = 0
     frontier = planner.frontier()
     assert all(a.peak_bytes < b.peak_bytes and planner.cost(a) > planner.cost(b) for a, b in pairwise(frontier))
     for estimate in frontier[:: max(len(frontier) // 4, 1)]:
