@@ -72,8 +72,12 @@ def agreement(arguments):
             verifier = Verifier(model, enabled=True, compiler=judge.compiler)
             try:
                 # The search gets no veto here, so that a build which the gate would drop shows up.
-                scheduled = [search(model, judge, Goal(minimise=goal)).chosen for goal in arguments.minimise]
-                row(name, target, *(outcome(verifier.record(build)) for build in (judge.judge(model), *scheduled)))
+                scheduled = [
+                    search(model, judge, Goal(minimise=goal), effort=arguments.effort).chosen
+                    for goal in arguments.minimise
+                ]
+                cells = [f"{outcome(verifier.record(build))} ({len(build.rewrites)} rewrites)" for build in scheduled]
+                row(name, target, outcome(verifier.record(judge.judge(model))), *cells)
             except NpuGateError as error:
                 row(name, target, error)
     for path in sorted((corpus() / "precompiled").glob("*.tflite")):
@@ -131,6 +135,7 @@ def main():
     parser.add_argument("--models", nargs="+", metavar="NAME")
     parser.add_argument("--targets", nargs="+", default=TARGETS)
     parser.add_argument("--minimise", nargs="*", default=["cycles", "sram"], help="With no value, stock builds only.")
+    parser.add_argument("--effort", choices=("quick", "full"), default="quick", help="Of the search.")
     arguments = parser.parse_args()
     for name in [arguments.only] if arguments.only else parts:
         parts[name](arguments)
