@@ -62,10 +62,10 @@ class _Timeline:
 
     def _overlaps(self, operation: Compute) -> bool:
         """Whether the operation starts to load while the one before it drains."""
-        # Arm's compiler counts on that only between the depth slices or stripes of a layer.
+        # Arm's compiler counts on that only between the depth slices of a layer, or the stripes of a convolution.
         ifm, ofm = operation.ifm, operation.ofm
         layer = (operation.mode, operation.weights, operation.scale, ifm.zero_point, ofm.zero_point, ofm.stride_y)
-        continues = ifm == self._last_input or layer in self._layers
+        continues = ifm == self._last_input or (operation.weights is not None and layer in self._layers)
         self._last_input = ifm
         self._layers.add(layer)
         return operation.block_dependency > 0 and (continues or not self._cautious)
