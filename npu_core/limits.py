@@ -7,7 +7,7 @@ from npu_core.errors import InputError
 MAX_MODEL_BYTES = 512 * 2**20
 MAX_OPERATORS = 50_000
 MAX_TENSORS = 200_000
-MAX_TENSOR_BYTES = 512 * 2**20
+MAX_TENSOR_BYTES = 128 * 2**20
 MAX_RANK = 8
 
 

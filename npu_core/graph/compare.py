@@ -21,17 +21,19 @@ def probe_inputs(tensors: Sequence[Tensor], count: int = 3, seed: int = 0) -> li
 
 
 def _noise(tensor: Tensor, grain: int, random: np.random.Generator) -> Array:
+    inner = range(1, len(tensor.shape) - 1)
+    coarse = tuple(-(-size // grain) if axis in inner else size for axis, size in enumerate(tensor.shape))
     noise: Array
     if tensor.dtype.kind in "iu" and (tensor.quantisation or tensor.dtype.itemsize == 1):
         limits = np.iinfo(tensor.dtype)
-        noise = random.integers(limits.min, limits.max, tensor.shape, endpoint=True)
+        noise = random.integers(limits.min, limits.max, coarse, tensor.dtype, endpoint=True)
     elif tensor.dtype.kind == "f":
-        noise = random.uniform(-1, 1, tensor.shape)
+        noise = 2 * random.random(coarse, np.float32) - 1
     else:
-        noise = random.integers(0, 2, tensor.shape)  # may be an index or a flag
-    for axis in range(1, len(tensor.shape) - 1):
+        noise = random.integers(0, 2, coarse, np.uint8)  # may be an index or a flag
+    for axis in inner if grain > 1 else ():
         noise = noise.take(np.arange(tensor.shape[axis]) // grain, axis)
-    return np.asarray(noise).astype(tensor.dtype)
+    return np.asarray(noise).astype(tensor.dtype, copy=False)
 
 
 def probes_for(graph: Graph, count: int = 3, seed: int = 0) -> list[Array]:

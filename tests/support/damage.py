@@ -62,7 +62,7 @@ class Trials:
         assert report.figures.sram_bytes > max(call.scratch.nbytes for call in compiled.calls)
         assert report.verification.status != "not simulated" or report.figures.cpu_operators
         if kind == "model":
-            build = self.judge.judge((self.folder / "given.tflite").read_bytes()).build
+            build = self.judge.judge((self.folder / "out/model.tflite").read_bytes()).build
             assert report.figures.cycles is None or report.figures.cycles >= build.cycles > 0
             assert report.figures.sram_bytes > build.peak_bytes["Sram"]
         return "passed"
