@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 
 _QUANTITY = re.compile(r"(\+?(?:\d[\d_]*\.?\d*|\.\d+)(?:e[-+]?\d{1,2})?)\s*(.*)", re.IGNORECASE | re.ASCII)
-_GROUPED = re.compile(r"\d{1,3}(?:([,' \u00a0\u202f])\d{3})(?:\1\d{3})*(?![\d.,])")
+_GROUPED = re.compile(r"\d{1,3}(?:([,' ])\d{3})(?:\1\d{3})*(?![\d.,])")
 _BYTE_UNITS = {"": 1, "b": 1, "byte": 1, "bytes": 1, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 _BYTE_UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30}
 _COUNT_UNITS = {"": 1, "cycles": 1, "k": 10**3, "m": 10**6, "g": 10**9}
@@ -14,7 +14,7 @@ _MILLISECONDS = {"s": Decimal(1000), "ms": Decimal(1)} | dict.fromkeys(("us", "Â
 
 
 def _split(value: object) -> tuple[Decimal, str]:
-    text = str(value).strip()
+    text = " ".join(str(value).split())  # pasted text may have no-break spaces
     if grouped := _GROUPED.match(text):
         if grouped[0].count(",") == 1 and text[grouped.end() :].strip().lower() not in ("", "b", "bytes", "cycles"):
             raise ValueError(f"the comma in {text!r} could be a decimal mark. Write the number without one")

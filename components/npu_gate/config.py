@@ -52,6 +52,8 @@ def read_config(path: str | Path) -> dict[str, object]:
     if len(text) > _MAX_BYTES:
         raise InputError(f"{path} is too large to be a config; the limit is 1 MiB.")
     values, folder = parse_config(text, str(path)), Path(path).parent
+    if not values:
+        raise InputError(f"The config {path} holds no settings. If it is meant to be empty, leave out --config.")
     for name, value in values.items():
         if name in PATH_SETTINGS and isinstance(value, str) and value and ":" not in value and value != "Arm/vela.ini":
             values[name] = str(folder / Path(value).expanduser())

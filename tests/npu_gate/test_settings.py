@@ -12,6 +12,7 @@ from npu_gate import InputError, Settings
         262144.0,
         "256KiB",
         "256 KiB",
+        "256\u00a0KiB",
         " 256KIB ",
         "0.25MiB",
         "262_144",
@@ -114,3 +115,9 @@ def test_settings_survive_the_text_that_orchestrators_pass(max_sram, latency, in
         evaluation="données/🙂.npz",
     )
     assert Settings.from_text(chosen.to_text()) == chosen
+
+
+def test_an_empty_config_file_is_not_taken_for_no_budgets(tmp_path):
+    (tmp_path / "gate.yaml").touch()
+    with pytest.raises(InputError, match="holds no settings"):
+        Settings.load(tmp_path / "gate.yaml", target="ethos-u55-128")
