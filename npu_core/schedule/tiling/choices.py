@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -46,6 +46,12 @@ class Choices:
     thrifty: Array
     cascaded: Array
     packed: Array
+
+    @cached_property
+    def pace(self) -> Array:
+        """A tile's share of each axis."""
+        share: Array = self.tile / np.array(self.sizes)[:, None]
+        return share
 
 
 @lru_cache(maxsize=64)

@@ -44,7 +44,7 @@ class Costs:
 
 def cpu_operators(graph: Graph, profile: Build) -> set[Operator]:
     indices = {step.operator_index for step in profile.steps if step.kind == "Passthrough"}
-    return {operator for index, operator in enumerate(graph.operators) if index in indices}
+    return {operator for index, operator in enumerate(graph.operators) if index in indices or not operator.outputs}
 
 
 def costs_of(flow: Flow, profile: Build, target: Target) -> Costs:

@@ -17,7 +17,7 @@ class Flow:
     graph: Graph
     nodes: tuple[Node, ...]
     readers: dict[Tensor, list[int]]
-    """Positions in `nodes`, rising. The position after the last stands for the application, which reads the outputs."""
+    """Positions in `nodes`, rising. The one after the last stands for whatever reads the outputs and state."""
     writers: dict[Tensor, int]
 
 
@@ -41,7 +41,8 @@ def flow_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Flow:
     def behind(tensors: Iterable[Tensor]) -> list[Node]:
         return [by_output[tensor] for tensor in tensors if tensor in by_output]
 
-    outputs = [views[tensor][0] if tensor in views else tensor for tensor in graph.outputs]
+    stored = [tensor for operator in graph.operators if not operator.outputs for tensor in operator.activations]
+    outputs = [views[tensor][0] if tensor in views else tensor for tensor in (*stored, *graph.outputs)]
     nodes = tuple(_depth_first(behind(outputs), lambda node: behind(_demanded(node, producers, consumers))))
     readers: dict[Tensor, list[int]] = {}
     for position, sources in enumerate([*(node.sources for node in nodes), outputs]):

@@ -1,10 +1,11 @@
 """The fast model: the memory and cycles of every segment that ends at one node, under every tiling at once.
 
 It walks back from the last node and follows one typical tile. Each node adds two rows to a table of the bytes that are
-live: one for while it runs, and one for just after, when halos are copied.
+live: one for while it runs, and one for between it and the next.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,24 +20,20 @@ from npu_core.schedule.tiling.costs import Costs
 from npu_core.schedule.tiling.emit import is_chained, is_cheap, is_wasteful
 from npu_core.schedule.tiling.flow import Flow
 from npu_core.schedule.tiling.nodes import (
-    CHANNELS,
     COLUMNS,
-    CONVOLUTIONS,
     ELEMENTWISE,
     ROWS,
     Node,
+    Read,
     Region,
     extents,
 )
 from npu_core.schedule.tiling.pieces import UPSAMPLERS, WRITES_IN_PLACE
 from npu_core.schedule.tiling.plan import Halo
+from npu_core.schedule.tiling.timing import tile_timing
 
 LONGEST_SEGMENT = 64
 _REGROUPING = frozenset({"RESHAPE", "RESIZE_BILINEAR", "SOFTMAX"})
-_START_CYCLES = 64  # the memory's latency, in and out
-_BLOCK_CHANNELS = 16
-_FULL_BLOCK_COLUMNS = 32
-_NARROW = 1.25  # a narrower tile gets worse blocks and shorter bursts
 _STREAM_GAPS = 0.06  # kept halos outlive their neighbours, and Vela's allocator cannot pack them perfectly
 
 
@@ -89,18 +86,17 @@ class _Walk:
         self.origin = last - LONGEST_SEGMENT + 1
         self.tiles = choices.counts.prod(axis=0)
         self.tiled = choices.tiled
-        self.pace = choices.tile / np.array(self.output_sizes)[:, None]
         self.live = np.zeros((2 * LONGEST_SEGMENT, len(choices.entries)))
         self.buffers, self.buffered, self.unbuffered = np.zeros((3, LONGEST_SEGMENT, len(choices.entries)))
         self.held, self.largest_window, self.steps, self.copy_cycles = np.zeros((4, len(choices.entries)))
         typical = tuple(zip(choices.starts, choices.starts + choices.tile, strict=True))
         self.wanted: dict[Tensor, Region] = {node.output: typical}
-        self.sliced: dict[Tensor, Any] = {}
+        self.sliced: dict[Tensor, Any] = defaultdict(bool)
         """For which choices something reads only part of a piece's columns or channels."""
         self.chain_ends: dict[int, int] = {}
         self.direct: dict[int, Any] = {last: True}
         """By node: for which choices it writes straight into something larger."""
-        self.packed: dict[int, Any] = {last: False}
+        self.packed: dict[int, Any] = {}
         self.concatenations: dict[int, tuple[Array, int]] = {}
 
     def footprint(self, first: int) -> Footprint:
@@ -118,19 +114,12 @@ class _Walk:
         node, cost = self.flow.nodes[position], self.costs.nodes[position]
         if not node.accesses:
             self._live(position, position, cost.scratch_bytes)
-            self._add_cycles(position, 1.0, [1, 1, 1], False)
+            self._add_cycles(position, [1, 1, 1], False)
             return
         region, window = self._fresh(position)
         fits = node.fit(region)
         for read in node.reads:
-            needed, known = read.region(fits), self.wanted.get(read.source)
-            self.wanted[read.source] = needed if known is None else _hull(known, needed)
-            narrower = known is not None and (known[COLUMNS][0] != needed[COLUMNS][0]) | (
-                known[COLUMNS][1] != needed[COLUMNS][1]
-            )
-            self.sliced[read.source] = (
-                self.sliced.get(read.source, False) | narrower | (read.sizes[1:] != extents(read.source)[1:])
-            )
+            self._want(read, read.region(fits))
         sizes = [stop - start for (start, stop), _ in fits]
         share = math.prod(sizes) / math.prod(extents(node.output))
         linked = self._is_linked(position)
@@ -145,14 +134,20 @@ class _Walk:
         ):
             scratch = scratch + self._add_input_copy(node, node.reads[0].region(fits))
         self._live(position, position, scratch)
-        self._add_cycles(position, share, sizes, linked)
+        self._add_cycles(position, sizes, linked)
+
+    def _want(self, read: Read, needed: Region) -> None:
+        known = self.wanted.get(read.source, needed)
+        self.wanted[read.source] = needed if known is needed else _hull(known, needed)
+        narrower = (known[COLUMNS][0] != needed[COLUMNS][0]) | (known[COLUMNS][1] != needed[COLUMNS][1])
+        self.sliced[read.source] |= narrower | (read.sizes[1:] != extents(read.source)[1:])
 
     def _fresh(self, position: int) -> tuple[Region, Array]:
         """What a tile computes of the node's output, and how many rows its readers see where it keeps a halo."""
         output, choices = self.flow.nodes[position].output, self.choices
         region = self.wanted[output]
         start, stop = region[ROWS]
-        pace = np.ceil(self.pace[ROWS] * extents(output)[ROWS] - 1e-9).astype(int)
+        pace = np.ceil(choices.pace[ROWS] * extents(output)[ROWS] - 1e-9).astype(int)
         kept = (choices.halo > 0) & (stop - start > pace) & (position < self.last)
         if is_cheap(self.flow, position):
             kept &= ~choices.thrifty
@@ -176,59 +171,66 @@ class _Walk:
     def _is_padded(self, position: int, kept: Array, linked: bool) -> Any:
         output, choices = self.flow.nodes[position].output, self.choices
         packed = choices.packed & ~(choices.cascaded & linked) & is_wasteful(self.flow, position, self.last)
-        self.steps += packed * self.tiles / 2
+        self.steps += packed * self.tiles / 2  # a step that makes no tensor takes less of the allocator's time
         unpadded = np.where(self.tiled, self._is_regrouped(position) & ~kept, output in self.costs.unpadded)
-        return ~(unpadded | packed | self.sliced.get(output, False)), packed
+        return ~(unpadded | packed | self.sliced[output]), packed
 
     def _add_output(self, position: int, sizes: Sequence[Array], window: Array, linked: bool) -> None:
-        flow, choices, node = self.flow, self.choices, self.flow.nodes[position]
-        output = node.output
-        padded, packed = self._is_padded(position, window > 0, linked)
-        row_bytes = stored_bytes(output, (1, *sizes[1:]), padded)
-        size = row_bytes * sizes[ROWS]
+        node, kept = self.flow.nodes[position], window > 0
+        padded, self.packed[position] = self._is_padded(position, kept, linked)
+        row_bytes = stored_bytes(node.output, (1, *sizes[1:]), padded)
         if position == self.last:
-            return self._add_result(node, size)
-        until = flow.readers[output][-1]
-        reader, kept = flow.nodes[until], window > 0
-        windowed, edged = kept & (choices.halo == Halo.WINDOW), kept & (choices.halo == Halo.EDGE)
-        self.direct[position], self.packed[position] = kept, packed
+            self._add_result(node, row_bytes * sizes[ROWS])
+            return
+        self.direct[position] = kept
         if kept.any():
-            window_bytes, halo_rows = row_bytes * window, np.maximum(window - sizes[ROWS], 0)
-            edge_bytes = stored_bytes(output, (halo_rows, *sizes[1:]), False)
-            self.held += np.where(windowed, window_bytes, edge_bytes)
-            np.maximum(self.largest_window, window_bytes * windowed, out=self.largest_window)
-            self._live(position, until, window_bytes * edged)
-            self._add_copies(row_bytes * halo_rows * (1 + 2 * edged), windowed / 2 + 2 * edged)
-            if node.kind not in WRITES_IN_PLACE:
-                self._live(position, position, size * kept)
-                self._add_copies(size * kept, kept)
-            size = size * ~kept
-        if flow.readers[output] == [until] and until in self.concatenations and node.kind in WRITES_IN_PLACE:
+            self._add_halo(position, sizes, window, row_bytes)
+        until, *others = self.flow.readers[node.output][::-1]
+        if not others and until in self.concatenations and node.kind in WRITES_IN_PLACE:
             joined, since = self.concatenations[until]
             self.live[2 * (position - self.origin) : 2 * (since - self.origin)] += joined
-            self.concatenations[until] = joined, position
-            self.direct[position] = True
-            return None
+            self.concatenations[until], self.direct[position] = (joined, position), True
+        else:
+            self._add_buffer(position, sizes[ROWS] * ~kept, row_bytes, linked)
+
+    def _add_halo(self, position: int, sizes: Sequence[Array], window: Array, row_bytes: Array) -> None:
+        node, kept = self.flow.nodes[position], window > 0
+        windowed, edged = (kept & (self.choices.halo == halo) for halo in (Halo.WINDOW, Halo.EDGE))
+        window_bytes, halo_rows = row_bytes * window, np.maximum(window - sizes[ROWS], 0)
+        self.held += np.where(windowed, window_bytes, stored_bytes(node.output, (halo_rows, *sizes[1:]), False))
+        np.maximum(self.largest_window, window_bytes * windowed, out=self.largest_window)
+        self._live(position, self.flow.readers[node.output][-1], window_bytes * edged)
+        self._add_copies(row_bytes * halo_rows * (1 + 2 * edged), windowed / 2 + 2 * edged)
+        if node.kind not in WRITES_IN_PLACE:
+            self._live(position, position, row_bytes * sizes[ROWS] * kept)
+            self._add_copies(row_bytes * sizes[ROWS] * kept, kept)
+
+    def _add_buffer(self, position: int, rows: Array, row_bytes: Array, linked: bool) -> None:
+        """A piece that lives only within its tile."""
+        flow, choices, node = self.flow, self.choices, self.flow.nodes[position]
+        output, until, size = node.output, flow.readers[node.output][-1], rows * row_bytes
+        reader = flow.nodes[until]
         if node.kind == "CONCATENATION":
             self.concatenations[position] = size, position
         fused = reader.kind in UNARY and reader.kind != "QUANTIZE" and node.kind in WRITES_IN_PLACE - UNARY
         reused = reuses_input(flow, self.costs, until, output)
         if linked:
-            rolling = np.minimum(self._rolling_rows(until), sizes[ROWS]) * row_bytes
+            rolling = np.minimum(self._rolling_rows(until), rows) * row_bytes
             rolling *= not (reused and (fused or until < self.chain_ends[until]))
             self._live(position, self.chain_ends[position], rolling * choices.cascaded)
             size = size * ~choices.cascaded
         if reused and fused:
-            self.direct[position] = self.direct[until] | kept
+            self.direct[position] = self.direct[until] | self.direct[position]
             size = size * np.logical_not(self.direct[until])
         self._live(position, until, size)
         if reused:
-            self.live[2 * (until - self.origin)] -= size * ~(self.direct[until] | packed | self.packed[until])
+            self.live[2 * (until - self.origin)] -= size * ~(
+                self.direct[until] | self.packed[position] | self.packed[until]
+            )
         if self.chain_ends[until] > until:
             self.live[2 * (until - self.origin) + 1 : 2 * (self.chain_ends[until] - self.origin) + 1] += (
                 size * choices.cascaded
             )
-        return None
 
     def _add_result(self, node: Node, size: Array) -> None:
         choices, splits = self.choices, self.choices.counts > 1
@@ -260,31 +262,13 @@ class _Walk:
         stripe = after[0].stride if after and isinstance(after[0], Window) and reader < self.last else 1
         return 2 * ((stripe - 1) * rows.stride + rows.reach if isinstance(rows, Window) else stripe)
 
-    def _add_cycles(self, position: int, share: Any, sizes: Sequence[Any], linked: bool) -> None:
+    def _add_cycles(self, position: int, sizes: Sequence[Any], linked: bool) -> None:
         node, cost, row = self.flow.nodes[position], self.costs.nodes[position], position - self.origin
-        cascaded, repeats, whole = self.choices.cascaded, self.tiles, extents(node.output) if node.accesses else sizes
-        in_chain = cascaded & (linked or (position > 0 and self._is_linked(position - 1)))
-        work, depth = cost.cycles * share, sizes[CHANNELS] / whole[CHANNELS]
-        for axis in (ROWS, COLUMNS) if node.kind in CONVOLUTIONS else ():
-            work = work * (_in_pairs(sizes[axis]) / _in_pairs(whole[axis]))
-        for axis in (ROWS, COLUMNS, CHANNELS):
-            work = work * np.where(sizes[axis] < whole[axis], self.choices.fill[axis], 1)
-        work = np.maximum(work, cost.pass_cycles * depth * np.where(in_chain, np.ceil(sizes[ROWS] / 2), 1))
-        work = np.maximum(work, cost.cycles * self.pace.prod(axis=0) * self.choices.fill.prod(axis=0))
-        if node.kind not in ELEMENTWISE:
-            # The first block's way in and the last one's way out overlap with nothing.
-            block = np.minimum(sizes[ROWS] * sizes[COLUMNS], self.costs.block_pixels) * _BLOCK_CHANNELS
-            work = work * np.where(self.tiled & (sizes[COLUMNS] < min(whole[COLUMNS], _FULL_BLOCK_COLUMNS)), _NARROW, 1)
-            work = work + (block * self.costs.cycles_per_copied_byte + _START_CYCLES) * cost.steps * self.tiled
-        self.steps += cost.steps * repeats
-        weights = cost.weight_bytes * depth * (self.costs.cycles_per_weight_byte > 0)
-        fetch = weights * self.costs.cycles_per_weight_byte
-        blocks = np.ceil(sizes[ROWS] * sizes[COLUMNS] / self.costs.block_pixels)
-        unbuffered = np.maximum(work, fetch * np.where(in_chain, sizes[ROWS], blocks))
-        buffer = weights * np.where(in_chain, 1, np.minimum(BRICK_DEPTH / sizes[CHANNELS], 1))
-        buffered = np.maximum(work + buffer * self.costs.cycles_per_weight_byte / 2, fetch)
-        self.unbuffered[row], self.buffered[row] = unbuffered * repeats, np.minimum(buffered, unbuffered) * repeats
-        self.buffers[row] = buffer * (buffered < unbuffered)
+        cascaded = self.choices.cascaded
+        in_chain = cascaded & (linked or self._is_linked(position - 1))
+        buffered, unbuffered, self.buffers[row] = tile_timing(node, cost, self.costs, self.choices, sizes, in_chain)
+        self.buffered[row], self.unbuffered[row] = buffered * self.tiles, unbuffered * self.tiles
+        self.steps += cost.steps * self.tiles
         if linked:
             end = self.chain_ends[position] - self.origin + 1
             self.buffers[row:end] = np.where(cascaded, self.buffers[row] + self.buffers[row + 1], self.buffers[row:end])
@@ -295,11 +279,6 @@ class _Walk:
 
     def _live(self, first: int, last: int, size: Any) -> None:
         self.live[2 * (first - self.origin) : 2 * (last - self.origin) + 1] += size
-
-
-def _in_pairs(size: Any) -> Any:
-    """The MAC array computes 2 × 2 pixels at a time, so an odd length costs this much more."""
-    return (size + size % 2) / size
 
 
 def _hull(one: Region, other: Region) -> Region:

@@ -150,6 +150,12 @@ def test_cpu_operators_stay_as_they_are(judge):
     assert found.chosen.figures.sram_bytes <= found.stock.figures.sram_bytes
 
 
+def test_a_streaming_model_keeps_its_state(judge):
+    found = search(corpus_model("mww_okay_nabu_streaming"), judge, SMALLEST, effort="quick")
+    assert not found.notes
+    assert found.chosen.figures.sram_bytes <= found.stock.figures.sram_bytes
+
+
 def test_the_users_own_options_hold():
     judge = Judge(TARGET, base=VelaOptions(alignment_bytes=64), strategy="Size")
     found = search(MODEL, judge, MODEST, effort="quick")
