@@ -80,7 +80,7 @@ def agreement(arguments):
                 row(name, target, outcome(verifier.record(judge.judge(model))), *cells)
             except NpuGateError as error:
                 row(name, target, error)
-    for path in sorted((corpus() / "precompiled").glob("*.tflite")):
+    for path in () if arguments.models else sorted((corpus() / "precompiled").glob("*.tflite")):
         original = model_path(path.stem.removesuffix("_vela").removesuffix("_H256"))
         same = verify(original.read_bytes(), path.read_bytes()).identical
         row(path.stem, "as its vendor compiled it", "identical" if same else verify_compiled(path.read_bytes()).summary)

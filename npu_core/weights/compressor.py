@@ -33,6 +33,8 @@ from npu_core.weights.twin.network import Twin
 
 logger = logging.getLogger(__name__)
 
+FINE_TUNING = "fine-tuning"
+_AMPLE_SAMPLES = 400  # more variations on fewer samples than this would add little
 _RANGE_SAMPLES = 128
 _COARSE_DISTORTION = 2e-3  # beside this much, the short softmax's error is small
 
@@ -49,9 +51,9 @@ class Effort:
     coaching: int
 
     @classmethod
-    def of(cls, twin: Twin, *, fine_tune: bool) -> Effort:
+    def of(cls, twin: Twin, available: int, *, fine_tune: bool) -> Effort:
         def samples(work: float, least: int, most: int) -> int:
-            return int(np.clip(work / twin.work_per_sample, least, most))
+            return int(max(least, min(work / twin.work_per_sample, most, most * available / _AMPLE_SAMPLES)))
 
         if not fine_tune:
             return cls(samples(20e9, 96, 768), samples(5e9, 32, 256), 0, samples(6e9, 64, 512), 1, 0)
@@ -87,6 +89,7 @@ class Compressor:
         # Measured distortion over forecast distortion. Fine-tuning wins back much of what a change of shape loses.
         self._ratios: dict[type, float] = {Cut: 1.2, Recast: 1.0}
         self._rounding_ratio = 1.0
+        self._curvatures: dict[Layer, Curvature] = {}
         self._refresh()
         self._resurvey()
 
@@ -197,7 +200,7 @@ class Compressor:
         self._rounding_ratio *= _correction(distortion - self._spent, plan.rounding_distortion, distortion)
         model = twin.export()
         short = self._with_short_softmax(model) if worth.flash_bytes and distortion > _COARSE_DISTORTION else None
-        used = {"rate-aware rounding": plan.prices.any(), "short softmax": short, "fine-tuning": tuned}
+        used = {"rate-aware rounding": plan.prices.any(), "short softmax": short, FINE_TUNING: tuned}
         return Version(short or model, distortion, (*self._methods, *filter(used.get, used)), plan.costs)
 
     def _with_short_softmax(self, model: bytes) -> bytes | None:

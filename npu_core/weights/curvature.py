@@ -36,8 +36,8 @@ class Curvature:
     def flat(cls, layer: Layer) -> Curvature:
         """For use without data: all weights count alike."""
         count, rows, columns = layer.blocks(layer.matrix).shape
-        eyes = (np.tile(np.eye(size, dtype=np.float32), (count, 1, 1)) for size in (rows, columns - 1))
-        return cls(*eyes, np.zeros((count, columns - 1), np.float32))
+        down, along = (np.tile(np.eye(size, dtype=np.float32), (count, 1, 1)) for size in (rows, columns - 1))
+        return cls(down, along, np.zeros((count, columns - 1), np.float32))
 
     def distortion(self, change: Array) -> float:
         return float(np.sum((self.rows @ change) * (change @ self.columns))) / 2
@@ -92,7 +92,7 @@ def _samples_each(layer: Layer) -> int:
 
 
 def _refit(twin: Twin, teacher: Teacher, shards: list[int], starts: Sequence[Curvature | None]) -> list[Curvature]:
-    whiteners = list(in_parallel(lambda c: c and (whitener(c.rows), whitener(c.columns)), starts))
+    whiteners = list(in_parallel(lambda c: (whitener(c.rows), whitener(c.columns)) if c else None, starts))
     each = {layer: _samples_each(layer) for layer in twin.layers}
 
     def moments(number: int) -> list[tuple[Floats, Floats]]:
@@ -116,7 +116,7 @@ def _refit(twin: Twin, teacher: Teacher, shards: list[int], starts: Sequence[Cur
             total[1][:] += part[1]
     count = len(shards) * teacher.shard
     return [
-        _factors(*total, roots and roots[0], count, layer.positions)
+        _factors(*total, roots[0] if roots else None, count, layer.positions)
         for layer, total, roots in zip(twin.layers, totals, whiteners, strict=True)
     ]
 

@@ -76,6 +76,7 @@ def prune_and_cluster(
     with serial_algebra():
         if changing and calibration is not None:
             count = int(np.clip(_WORK // twin.work_per_sample, _LEAST_SAMPLES, _MOST_SAMPLES))
+            count = min(count, max(_LEAST_SAMPLES, 3 * len(calibration)))
             teacher = Teacher(twin.copy(), calibration, most_samples=2 * count, most_held_out=8)
             logger.info("Measuring how each weight affects the output")
             numbers, samples = itertools.count(), min(2 * count, len(calibration))

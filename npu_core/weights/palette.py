@@ -19,7 +19,7 @@ def cluster_levels(values: Floats, steps: Floats, lattice: Lattice, count: int, 
     mass = np.bincount(integers.reshape(-1) + 127, costs.reshape(-1).astype(np.float64), len(places))
     used = places[(mass > 0) | (with_zero & (places == 0))]
     if len(used) <= count:
-        return used
+        return np.asarray(used)
     # The best levels of a fine quantiser are spread as the cube root of the density.
     spread = np.cumsum(np.cbrt(mass))
     centres = np.interp((np.arange(count) + 0.5) / count * spread[-1], spread, places + 0.5)

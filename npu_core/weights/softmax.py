@@ -1,7 +1,7 @@
 """A classifier's last SOFTMAX in 8-bit steps, for when flash is short.
 
 Vela's exact softmax takes about thirty commands and a 1 KiB table, which is a tenth of a small compressed model. This
-form keeps the order of the classes; each probability is within `classes` ÷ 500 of its exact value, plus rounding.
+form keeps the order of the classes; each probability is within 0.04 of its exact value.
 
     x ─ SOFTMAX ─ y          x ─ SUB (max) ─ EXP ─┬─────────────────── MUL ─ MUL ─ y
                                                   └─ sum ─ RSQRT ───────┴─────┘

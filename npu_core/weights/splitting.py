@@ -133,7 +133,7 @@ def split_layers(
         middle.quantisation = Quantisation.of(_UNCLAMPED_SCALE, middle.q.zero_point)
         place = twin.layers.index(layer)
         twin.layers[place : place + 1] = pair
-        pairs.append((*pair, middle))
+        pairs.append((pair[0], pair[1], middle))
     twin.rebuild()
     middles = [middle for _, _, middle in pairs]
     peaks = [[np.abs(x).reshape(-1, x.shape[-1]).max(axis=0) for x in twin.forward(s, wanted=middles)] for s in samples]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from npu_core.weights.splitting import Factors, Split, possible_splits, split_op
 from npu_core.weights.threads import in_parallel
 from npu_core.weights.twin.layer import Layer
 from npu_core.weights.twin.network import Twin
+
+Item = TypeVar("Item")
 
 _SCALE_BYTES = 10  # a bias and a scale for each output channel
 _COMMAND_BYTES = 160  # of the command stream, for one more operator
@@ -178,9 +181,11 @@ class Survey:
             requests.append((partial(self._reshape, changes), self._halved | halving))
         compiled = set()
         for (_, options), cycles in zip(probes, self._probe(requests)[1:], strict=True):
-            for option in options if cycles is not None else ():
-                touched = sorted(self._touched(option.change))
-                option.shares.compute[touched] = (cycles[touched] + 1) / (self.ledger.compute_cycles[touched] + 1)
+            if cycles is None:
+                continue
+            for option in options:
+                places = sorted(self._touched(option.change))
+                option.shares.compute[places] = (cycles[places] + 1) / (self.ledger.compute_cycles[places] + 1)
                 compiled.add(id(option))
         return [[option for option in options if id(option) in compiled] for options in choices]
 
@@ -192,7 +197,7 @@ class Survey:
         return {piece: whole for whole, split in splits for piece in split_operator(graph, whole, split)}
 
 
-def _spread(items: list, most: int) -> list:
+def _spread(items: list[Item], most: int) -> list[Item]:
     """At most `most` of the items, with the first and the last."""
     return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int))]
 

@@ -87,8 +87,8 @@ class Teacher:
         """
         shards = range(min(self.pool_size, _MARGIN_SAMPLES) // self.shard)
         more = in_parallel(lambda number: self._lesson(self.draw(number)), shards)
-        logits = np.concatenate([lesson.answers[0] for lesson in (*self._held_out, *more)]) * self._scales[0]
-        logits = np.sort(logits.reshape(len(logits), -1), axis=1)
+        logits = np.concatenate([lesson.answers[0] for lesson in (*self._held_out, *more)])
+        logits = np.sort(logits.reshape(len(logits), -1) * (self._scales[0] or 1), axis=1)
         doubts = expit(logits[:, -2] - logits[:, -1])
         density = 2 * np.mean(doubts * (1 - doubts))
         return float(100 * density * TEMPERATURE / (2 * _doubt(logits, 1)))

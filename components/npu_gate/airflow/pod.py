@@ -28,7 +28,7 @@ class StepPod(KubernetesPodOperator):
             raise InputError(f"{step.out} would be lost with the pod. Use a URL, or mount a volume there.")
         # Kubernetes would expand $(NAME) in an argument.
         arguments = ["step", step.to_json().replace("$", "\\u0024"), "--result", _RESULT]
-        defaults = {
+        defaults: dict[str, Any] = {
             "name": f"npu-gate-{step.stage}",
             "security_context": k8s.V1PodSecurityContext(
                 run_as_non_root=True,
@@ -41,7 +41,7 @@ class StepPod(KubernetesPodOperator):
                 capabilities=k8s.V1Capabilities(drop=["ALL"]),
             ),
         }
-        fixed = {
+        fixed: dict[str, Any] = {
             "image": image,
             "cmds": ["npu-gate"],
             "arguments": arguments,

@@ -19,7 +19,7 @@ _ARTIFACTS = {
 }
 
 
-class GatePipeline(GraphComponent):
+class GatePipeline(GraphComponent):  # type: ignore[misc]
     """Alone, it takes URLs. Nested, it also takes the artifacts `model`, `calibration` and `evaluation`.
 
     The local runner fails on an optional artifact that a pipeline is not given, so a nested call gets a pipeline

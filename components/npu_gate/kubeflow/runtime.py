@@ -18,7 +18,8 @@ from npu_gate.stages import steps
 from npu_gate.stages.branches import Branch, name_models, plan_branches
 from npu_gate.stages.matrix import read_verdict
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Artifact(Protocol):

@@ -16,6 +16,7 @@ from npu_gate.stages.reuse import compile_inputs, reused_work
 from npu_gate.stages.work import Work
 
 if TYPE_CHECKING:
+    from npu_core.weights.search import Compressed
     from npu_gate.stages.measure import Meter
 
 
@@ -43,7 +44,10 @@ def compress(model: str | Path | Work, settings: Settings | Context) -> Work:
         return reused_work(context, ("compress", *work.files().values(), asked, data, *target), compute)
 
 
-_DECISIVE = {"compress", "sparsity", "clusters", "layers", "fine_tune", "search", "max_accuracy_drop", "min_accuracy"}
+_DECISIVE = {
+    *("compress", "sparsity", "clusters", "layers", "fine_tune"),
+    *("search", "verify", "max_accuracy_drop", "min_accuracy"),
+}
 
 
 def _check(settings: Settings, is_fixed: bool, may_lose: bool) -> None:
@@ -107,16 +111,32 @@ def _search(work: Work, context: Context) -> Work:
     drops = [] if settings.max_accuracy_drop is None else [settings.max_accuracy_drop]
     if settings.min_accuracy is not None:
         drops.append(meter.measure(work.uncompiled).original - settings.min_accuracy)
+    judge, goal = context.judge, context.goal
+    builds = {"off": judge.judge, "vela": lambda model: judge.stock(model, goal)[0]}
     found = search(
         work.uncompiled,
-        context.judge,
-        context.goal,
+        judge,
+        goal,
         calibration,
         meter.measure,
         mode="max" if settings.compress == "max" else "fit",
         allowed_drop_points=min(drops),
         fine_tune=settings.fine_tune,
+        build=builds.get(settings.search),
     )
+    while found.methods:
+        # Where the NPU rounds unlike the reference kernels, the gate measures the compiled file, so that must pass.
+        built = compile_model(_searched(work, found, context), context)
+        if built.compiled is None or not built.history.verification or built.history.verification.status != "differs":
+            break
+        shipped = Meter(context, evaluation, work).measure(built.compiled, compiled=True)
+        if shipped.drop <= found.allowed_drop_points:
+            break
+        found = found.stepped_back(shipped)
+    return _searched(work, found, context)
+
+
+def _searched(work: Work, found: "Compressed", context: Context) -> Work:
     frontier = tuple(
         report.Point(
             label=", ".join(point.methods) or "Uncompressed",
@@ -135,7 +155,7 @@ def _search(work: Work, context: Context) -> Work:
 def _compressed(work: Work, model: bytes, record: report.Compression, context: Context) -> Work:
     """Records the figures and the accuracy on both sides of the change."""
     meter, description = _meter(work, context), (", ".join(record.methods) or "weights left as they were").capitalize()
-    accuracies = [meter and meter.measure(data).value for data in (work.uncompiled, model)]
+    accuracies = [meter.measure(data).value if meter else None for data in (work.uncompiled, model)]
     if meter:
         description += f"; accuracy {accuracies[0]:.2f}% before, {accuracies[1]:.2f}% after"
     before, after = (

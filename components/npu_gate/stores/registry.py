@@ -91,7 +91,7 @@ class Registry(ABC):
 
     def current(self, target: str) -> Manifest | None:
         latest = self.latest(target)
-        return latest and self._existing(target, latest.version)
+        return self._existing(target, latest.version) if latest else None
 
     def find(self, target: str, version: str = "latest") -> Manifest:
         """`version` is `latest`, or the start of a SHA-256."""

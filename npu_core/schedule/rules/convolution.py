@@ -93,6 +93,11 @@ class Convolution:
     def geometry(self) -> Kernel:
         return Kernel(*self.kernel, *self.strides, *self.dilations)
 
+    @property
+    def is_pointwise_across(self) -> bool:
+        """Whether each column of the result comes from the same column of the input alone."""
+        return (self.kernel[1], self.strides[1], self.padding[1]) == (1, 1, (0, 0))
+
     def reach(self, axis: int) -> int:
         """How many rows (axis 0) or columns (axis 1) one window spans."""
         return (self.kernel[axis] - 1) * self.dilations[axis] + 1

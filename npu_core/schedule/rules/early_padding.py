@@ -36,11 +36,10 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
         if pad.inputs[0] in views or pad.output in views:
             missing = appended_channels(pad) + extra * ((pad.output in views) - (pad.inputs[0] in views))
             require(missing >= 0, "another PAD wants fewer channels")
-            out, source = Emitter(pad.like(pad.inputs, [views.get(pad.output, pad.output)])), pad.inputs[0]
-            source, widths = views.get(source, source), out.constant([(0, 0)] * 3 + [(0, missing)])
-            widened[pad] = out.finish(
-                out.repeat(out.replaced, [source, widths], out.replaced.output.shape) if missing else source
-            )
+            inputs, result = [views.get(tensor, tensor) for tensor in pad.inputs], views.get(pad.output, pad.output)
+            out = Emitter(pad.like(inputs, [result]))
+            widths = out.constant([(0, 0)] * 3 + [(0, missing)])
+            widened[pad] = out.finish(out.add("PAD", [inputs[0], widths], out.tensor(result)) if missing else inputs[0])
     return Edit(widened, f"{x.shape[3]} channels to {x.shape[3] + extra}")
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npu_core.graph import Operator, Tensor
+from npu_core.graph import Array, Operator, Tensor
 from npu_core.schedule.layout import BINARY, SLICES, UNARY
 from npu_core.schedule.rules.convolution import Convolution
 from npu_core.schedule.rules.emit import Emitter, require_images
@@ -43,7 +43,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     return Edit(replacements, f"{whole.shape[3]} channels in {sum(map(len, parts.values()))} parts")
 
 
-def _channels(reader: Operator, whole: Tensor) -> Iterator[tuple[Tensor, np.ndarray]]:
+def _channels(reader: Operator, whole: Tensor) -> Iterator[tuple[Tensor, Array]]:
     require(reader.kind in _SPLITS and reader.activations == [whole], "the whole tensor is needed too")
     start = 0
     if reader.kind == "SLICE":
@@ -62,12 +62,13 @@ def _channels(reader: Operator, whole: Tensor) -> Iterator[tuple[Tensor, np.ndar
 
 def _made_by(scene: Scene, whole: Tensor) -> list[Operator]:
     """The convolution, then the operators of its activation."""
-    found, pending = {}, [whole]
+    found: set[Operator] = set()
+    pending = [whole]
     while pending:
         source = scene.source(pending.pop(), "CONV_2D", *UNARY, *BINARY)
         if source is None or len(found) > _LONGEST_ACTIVATION:
             raise Refusal("its input is not the activation of one convolution")
-        found[source] = True
+        found.add(source)
         if source.kind != "CONV_2D":
             require(all(t.shape == whole.shape or t.size == 1 for t in source.inputs), "an operand is broadcast")
             require(all(t.size == 1 for t in source.inputs if t.is_constant), "its activation differs by channel")
@@ -75,7 +76,7 @@ def _made_by(scene: Scene, whole: Tensor) -> list[Operator]:
     steps = [operator for operator in scene.graph.operators if operator in found]
     require([step.kind for step in steps].count("CONV_2D") == 1 and all(map(is_ordinary, steps)), "it has two sources")
     inner = [step.output for step in steps[:-1]]
-    private = all(t not in scene.graph.outputs and set(scene.readers[t]) <= found.keys() for t in inner)
+    private = all(t not in scene.graph.outputs and set(scene.readers[t]) <= found for t in inner)
     require(private, "the convolution has other readers")
     return steps
 

@@ -25,7 +25,7 @@ from npu_core.schedule.rules.convolution import CONVOLUTIONS
 from npu_core.schedule.rules.emit import Emitter, divisors
 from npu_core.schedule.rules.least_sum import least_sum
 from npu_core.schedule.rules.rule import Edit, GraphRule, Scene, require
-from npu_core.schedule.rules.views import Pointwise, Viewable, view_shape, viewable
+from npu_core.schedule.rules.views import TABLES, Viewable, view_shape, viewable
 
 _DEEPEST_VIEW = 96
 _FOLDS = (2, 3, 4, 5, 8, 16)
@@ -72,14 +72,22 @@ class _Problem:
         )
 
     def _halver(self, tensor: Tensor) -> Operator | None:
-        pointwise = (op for op in self.readers[tensor] if isinstance(self.nodes.get(op), Pointwise))
-        return next((op for op in pointwise if op.kind in BINARY), None)
+        able = (op for op in self.readers[tensor] if op in self.nodes and self.nodes[op].can_halve)
+        return next((op for op in able if not self._is_fused(op.output)), None)
+
+    def _is_fused(self, tensor: Tensor) -> bool:
+        """Whether Vela never stores it, because its reader is an activation that the writer applies."""
+        writer, reader = self.scene.producers.get(tensor), self.scene.sole_reader(tensor)
+        plain = writer in self.nodes and writer and not getattr(writer.options, "fusedActivationFunction", 0)
+        return bool(plain and reader and reader.kind in TABLES and tensor not in self.in_rows | self.shallow)
 
     def _forms(self, tensor: Tensor) -> list[_Form]:
         """The present form comes first."""
         channels, readers = tensor.shape[3], self.readers[tensor]
         free = tensor not in self.scene.graph.outputs and all(op in self.nodes for op in readers)
         depths = _depths(tensor) if free else [channels]
+        if self._is_fused(tensor):
+            return [_Form(depth, Layout.NHCWB16) for depth in depths]
         if tensor in self.in_rows:
             return [_Form(depth, Layout.NHWC) for depth in depths]
         forms = [_Form(depth, layout) for depth in depths for layout in (Layout.NHCWB16, Layout.NHWC)]
@@ -120,6 +128,7 @@ class _Problem:
             for depth, layout in product(_depths(y), Layout):
                 cycles = node.cycles(self.scene.target, inputs, _feature_map(y, depth, layout))
                 changed = halves or not as_it_is or depth != y.shape[3]
+                cycles = np.inf if halves and depth != y.shape[3] else cycles + halves * _DOUBT_CYCLES
                 known[depth, layout] = cycles * (1 + _DOUBT) + _DOUBT_CYCLES if changed else cycles
             for index, form in enumerate(self.forms[y]):
                 options = [(known[depth, form.layout], depth) for depth in writable[index]]

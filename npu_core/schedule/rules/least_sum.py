@@ -29,7 +29,7 @@ def least_sum(tables: Sequence[tuple[Sequence[Variable], Array]]) -> dict[Variab
             neighbours[variable].update(dict.fromkeys(other for other in variables if other != variable))
 
     def table_size(variable: Variable) -> int:
-        return sizes[variable] * math.prod(sizes[other] for other in neighbours[variable])
+        return int(math.prod(sizes[each] for each in (variable, *neighbours[variable])))
 
     decisions: list[tuple[Variable, list[Variable], Array]] = []
     while neighbours:

@@ -37,9 +37,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(is_mean or (x.q == y.q and not operator.options.fusedActivationFunction), "it also rescales or clamps")
     count, out = height * width, Emitter(operator)
     # A pooling averages the stored values, and a mean their distances from the zero point.
-    origin, average = (
-        (x.q.zero_point, _mean(x, y, count)) if is_mean else (0, lambda total: (total + count // 2) // count)
-    )
+    origin, average = (x.q.zero_point, _mean(x, y, count)) if is_mean else (0, _pooled(count))
     # In half steps, since Vela for U85 crashes when it fuses a plain widening into a convolution.
     wide = replace(out.tensor(x, None, Quantisation.of(x.q.scale / 2)), dtype=np.dtype(np.int16))
     along = Convolution.unscaled(np.full((channels, 1, width, 1), 2), wide)
@@ -49,7 +47,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     rows = along.emit(out, out.add("QUANTIZE", [x], wide), Quantisation.of(x.q.scale))
     halves = []
     for sign in (1, -1):
-        steps = _first_totals((lambda total, s=sign: s * average(s * total)) if is_mean else average, count)
+        steps = _first_totals(average, sign, count)
         weight, bias, factor = _fit(steps, x.q.scale / y.q.scale, x.q.scale / y.q.scale / count)
         down = Convolution(
             np.full((channels, height, 1, 1), sign * weight, np.int16),
@@ -64,6 +62,10 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     return out.edit(out.add("QUANTIZE", [signed], result), f"{height} rows summed one by one")
 
 
+def _pooled(count: int) -> Callable[[Array], Array]:
+    return lambda total: np.sign(total) * ((np.abs(total) + count // 2) // count)
+
+
 def _mean(x: Tensor, y: Tensor, count: int) -> Callable[[Array], Array]:
     """The reference kernel folds the division into its multiplier."""
     multiplier, shift = map(int, quantise_multiplier(x.q.scale / y.q.scale))
@@ -71,13 +73,13 @@ def _mean(x: Tensor, y: Tensor, count: int) -> Callable[[Array], Array]:
     return lambda total: rescale(total, (multiplier << spare) // count, shift + spare)
 
 
-def _first_totals(average: Callable[[Array], Array], count: int) -> Array:
-    """The least total that gives 1, 2, 3 and so on; the last may be just out of reach."""
+def _first_totals(average: Callable[[Array], Array], sign: int, count: int) -> Array:
+    """On one side of zero, the least size of total that gives 1, 2, 3 and so on."""
     levels, beyond = np.arange(1, _HIGHEST_STEP + 1), _HIGHEST_STEP * count + 1
     low, high = np.zeros_like(levels), np.full_like(levels, beyond)
     while (high - low > 1).any():
         middle = (low + high + 1) // 2
-        reached = average(middle) >= levels
+        reached = sign * average(sign * middle) >= levels
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return high[high < beyond]
 

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -61,10 +61,19 @@ def select_rewrites(
     return steps[1:]
 
 
+def _apply(rule: Rule, model: Model, judge: Judge, skip: Collection[str] = ()) -> Rewritten | None:
+    """No rule is needed for a correct result, so one that trips over an unusual graph must not end the run."""
+    try:
+        return rule.apply(model, judge.target, skip)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        _log.warning("Rewrite %s was dropped, because it failed on this model: %r", rule.name, error)
+        return None
+
+
 def _all_at_once(first: Step, judge: Judge, goal: Goal, rules: Sequence[Rule]) -> list[Step]:
     model, applied = first.model, []
     for rule in rules:
-        if (rewritten := rule.apply(model, judge.target)) is not None:
+        if (rewritten := _apply(rule, model, judge)) is not None:
             model = rewritten.model
             applied.append(rule)
     repairs = any(rule.repairs for rule in applied)
@@ -79,12 +88,12 @@ def _best_step(last: Step, rule: Rule, judge: Judge, goal: Goal) -> Step | None:
             return None
         return _compile(last, rewritten.model, judge, rule.name, _describe(rule, rewritten.changes), rule.reshapes)
 
-    everywhere = rule.apply(last.model, judge.target)
+    everywhere = _apply(rule, last.model, judge)
     tried = [attempt(everywhere)]
     if everywhere and tried[0] and rule.separable:
         losers = _losing_sites(last, tried[0], everywhere.changes)
         if 0 < len(losers) < len(everywhere.changes):
-            tried.append(attempt(rule.apply(last.model, judge.target, losers)))
+            tried.append(attempt(_apply(rule, last.model, judge, losers)))
     ranked = sorted(filter(None, tried), key=lambda step: -_gain(last, step, goal))
     return next((step for step in ranked if rule.repairs or _is_worth_keeping(last, step, judge, goal)), None)
 

@@ -56,7 +56,7 @@ def _double(operator: Operator) -> bool:
     exact = all(math.frexp(factor)[0] == 0.5 and (factor == 1 or even) for factor in _factors(operator))
     if bias is None or not exact or not steps.any() or doubled.min() <= limits.min or doubled.max() > limits.max:
         return False
-    halved = Quantisation(weights.q.scales / 2, weights.q.zero_points, weights.q.axis)
+    halved = Quantisation.of(weights.q.scales / 2, weights.q.zero_points, weights.q.axis)
     operator.inputs = [
         x,
         weights.derive("doubled", data=doubled.astype(weights.dtype), quantisation=halved),

@@ -18,13 +18,12 @@ from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
     x, layer = Convolution.read(scene, operator)
     require(layer.kernel != (1, 1), "it has one tap")
-    weighted = layer.weights.any(axis=(0, 3))
     kept, padding = [], []
     for axis in (0, 1):
         size, (before, after), dilation = x.shape[1 + axis], layer.padding[axis], layer.dilations[axis]
         starts = np.arange(layer.output_size(size, axis)) * layer.strides[axis] - before
         reads = starts + np.arange(layer.kernel[axis])[:, None] * dilation
-        used = np.flatnonzero(((reads >= 0) & (reads < size)).any(axis=1) & weighted.any(axis=1 - axis))
+        used = np.flatnonzero(((reads >= 0) & (reads < size)).any(axis=1) & layer.weights.any(axis=(0, 2 - axis, 3)))
         require(used.size, "no tap is used")
         first, last = int(used[0]), int(used[-1])
         kept.append(slice(first, last + 1))

@@ -30,8 +30,8 @@ from npu_core.schedule.rules.rule import Refusal, Scene, is_ordinary
 from npu_core.schedule.rules.tables import is_per_channel
 from npu_core.target import Target
 
-_PLAIN_UNARY = {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "ABS", "NEG", "QUANTIZE"}
-"""The others go through a table."""
+TABLES = UNARY - {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "ABS", "NEG", "QUANTIZE"}
+"""The functions that the NPU looks up."""
 _BYTES_OF_A_ZERO_WEIGHT = 0.1
 _SHARE_NOT_PREFETCHED = 0.5
 _MOST_WASTE = 4
@@ -53,6 +53,8 @@ class Viewable(ABC):
 
     def __init__(self, operator: Operator, sources: Sequence[Tensor]) -> None:
         self.operator, self.sources = operator, list(dict.fromkeys(sources))
+        self.can_halve = operator.kind in BINARY
+        """Whether it can work on the left and right halves of an image apart."""
 
     @abstractmethod
     def cycles(self, target: Target, inputs: Sequence[FeatureMap], output: FeatureMap) -> float:
@@ -71,7 +73,7 @@ class Pointwise(Viewable):
             return np.inf
         if depth < LANES and max(periods, default=1) == 1 and operator.output.size > BRICK_DEPTH:
             inputs, output = [_in_full_lanes(x) for x in inputs], _in_full_lanes(output)
-        table = operator.kind in UNARY - _PLAIN_UNARY
+        table = operator.kind in TABLES
         return elementwise_cycles(target, operator.kind, inputs, output, table=table)
 
     def emit(self, out: Emitter, inputs: Sequence[Tensor], depth: int) -> Tensor:
@@ -100,6 +102,7 @@ class Windowed(Viewable):
     def __init__(self, operator: Operator, x: Tensor, layer: Convolution) -> None:
         super().__init__(operator, [x])
         self.layer, self.channels = layer, x.shape[3]
+        self.can_halve = layer.is_pointwise_across
         depth = None if layer.depthwise else self.channels
         self.present = view_shape(operator.output, layer.channels), layer.geometry, depth
         self.weight_count = np.count_nonzero(layer.weights)
@@ -116,9 +119,7 @@ class Windowed(Viewable):
         return stride, start // depth_in, (stop - 1) // depth_in - start // depth_in + 1
 
     def _stays_depthwise(self, depth_in: int, depth_out: int) -> bool:
-        layer = self.layer
-        narrow = (layer.kernel[1], layer.strides[1], layer.padding[1]) == (1, 1, (0, 0))
-        return layer.depthwise and narrow and depth_in == depth_out
+        return self.layer.depthwise and self.layer.is_pointwise_across and depth_in == depth_out
 
     def cycles(self, target: Target, inputs: Sequence[FeatureMap], output: FeatureMap) -> float:
         layer, depths = self.layer, (inputs[0].shape[2], output.shape[2])

@@ -187,7 +187,7 @@ def _bilinear(operator: Operator) -> Node:
 
     def apply(x: Floats, down: Floats, across: Floats) -> Floats:
         tall = down @ x.reshape(*x.shape[:3], -1)
-        return across @ tall.reshape(*tall.shape[:3], *x.shape[3:])
+        return np.asarray(across @ tall.reshape(*tall.shape[:3], *x.shape[3:]))
 
     return lambda x: (apply(x, rows, columns), lambda g: [apply(g, rows.T, columns.T)])
 

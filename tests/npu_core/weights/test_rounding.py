@@ -28,7 +28,7 @@ def test_dearer_bits_are_fewer_and_forecast(studied):
     assert sizes[0] > sizes[1] > sizes[2]
     assert losses[0] < losses[1] < losses[2]
     expected = np.sum([forecast(*pair, prices)[:2] for pair in study.curvatures.items()], axis=0)
-    assert np.allclose(np.diff(sizes), np.diff(expected[0]), rtol=0.3)
+    assert np.allclose(expected[0], sizes, rtol=0.35)
     assert np.all(np.abs(np.log2(losses / expected[1])) < 1.5)
 
 

@@ -31,13 +31,14 @@ def search(judge, data_for, answers):
         original = answers(model)
 
         def evaluate(candidate):
-            ours = answers(candidate)
-            signal = 100 * (1 - np.mean((ours - original) ** 2) / np.mean(original**2))
-            return measure_accuracy([ours], [original], user_metric=lambda *_: metric(ours) if metric else signal)
+            return measure_accuracy([answers(candidate)], [original], user_metric=metric or signal)
 
-        data = data_for(model)
+        def signal(outputs, _):
+            return 100 * (1 - np.mean((outputs[0] - original) ** 2) / np.mean(original**2))
+
+        data, options = data_for(model, 60), {"fine_tune": fine_tune, "build": judge.judge}
         result = compress(
-            model, judge, goal, data, evaluate, mode=mode, allowed_drop_points=allowed, fine_tune=fine_tune
+            model, judge, goal, data, evaluate, mode=mode, allowed_drop_points=allowed, **options
         )
         assert result.frontier[0].model == model
         assert result.chosen.accepted
@@ -81,7 +82,7 @@ def test_a_budget_that_nothing_meets_gets_the_nearest(search):
 
 def test_steps_back_to_no_compression(search, answers):
     model = dense_model()
-    result = search(model, Goal(minimise="flash"), metric=lambda ours: 100.0 * np.array_equal(ours, answers(model)))
+    result = search(model, Goal(minimise="flash"), metric=lambda ours, _: 100.0 * np.array_equal(ours[0], answers(model)))
     assert (result.model, result.methods) == (model, ())
 
 
@@ -99,9 +100,10 @@ def test_fine_tuning_is_reported_and_repeatable(search, monkeypatch):
     assert results[0].model == results[1].model
 
 
-def test_pruning_cuts_sram_that_tiling_cannot(search):
+def test_pruning_cuts_sram_that_tiling_cannot(search, monkeypatch):
+    monkeypatch.setattr("npu_core.weights.ladder._WIDE_RUNGS", (0.3,))
     builder = GraphBuilder()
-    x = builder.conv(builder.input((1, 1, 1, 16)), 1024, 1, activation="RELU")
+    x = builder.conv(builder.input((1, 1, 1, 16)), 192, 1, activation="RELU")
     model = builder.build(builder.conv(x, 8, 1))
     result = search(model, Goal(minimise="sram"), allowed=0.5)
     assert "channel pruning" in result.methods
@@ -111,11 +113,11 @@ def test_pruning_cuts_sram_that_tiling_cannot(search):
 def test_layers_that_never_wait_keep_their_weights(search, monkeypatch):
     monkeypatch.setattr("npu_core.weights.ladder._WIDE_RUNGS", (0.01,))
     builder = GraphBuilder()
-    x = builder.conv(builder.conv(builder.input((1, 32, 32, 8)), 8), 8, stride=2)
-    model = builder.build(builder.dense(builder.reshape(x, (1, x.size)), 16))
+    x = builder.pool("MAX_POOL_2D", builder.conv(builder.conv(builder.input((1, 24, 24, 8)), 8), 8), 6, 6)
+    model = builder.build(builder.dense(builder.reshape(x, (1, x.size)), 48))
     old, new = (read_model(m).graph.operators for m in (model, search(model, Goal(minimise="cycles")).model))
     assert np.array_equal(old[1].inputs[1].values, new[1].inputs[1].values)
-    assert not np.array_equal(old[3].inputs[1].values, new[3].inputs[1].values)
+    assert not np.array_equal(old[-1].inputs[1].values, new[-1].inputs[1].values)
 
 
 @pytest.mark.integration

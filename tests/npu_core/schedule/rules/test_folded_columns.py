@@ -1,6 +1,6 @@
 import pytest
 
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import GraphBuilder, read_model, write_model
 from npu_core.schedule.rules.folded_columns import RULE
 from tests.support.rewriting import (
     between,
@@ -8,6 +8,7 @@ from tests.support.rewriting import (
     on_npu,
     pick,
     refusal,
+    rewritten,
     seeded_cases,
 )
 
@@ -57,6 +58,13 @@ def test_random_narrow_networks(seed, dtype, target):
         on_npu(RULE, model, target)
     else:
         assert "best as it is" in refusal(RULE, model, target)
+
+
+def test_a_table_stays_fused_with_its_convolution():
+    builder = GraphBuilder()
+    x = builder.unary("HARD_SWISH", builder.conv(builder.input((1, 96, 96, 3)), 8, 3, 2))
+    model = write_model(rewritten(RULE, builder.build(builder.conv(builder.depthwise(x), 16, 1))))
+    assert not any(step.cycles for step in judge_for().judge(model).build.steps if step.kind == "LUT")
 
 
 def test_full_bricks_are_left():

@@ -88,6 +88,14 @@ def test_a_rule_that_vela_fails_on_is_dropped_and_noted(caplog):
     assert "malformed was dropped" in caplog.text
 
 
+def test_a_rule_that_fails_is_dropped_and_noted(caplog):
+    broken = LocalRule("broken", "Fails", {"RELU"}, lambda scene, operator: operator.inputs[5])
+    assert [step.rule for step in select(one_of_each(), rules=[broken, separable_maximum.RULE])] == [
+        "separable_maximum"
+    ]
+    assert "broken was dropped" in caplog.text
+
+
 def test_a_rule_that_costs_flash_is_dropped_when_flash_is_the_objective():
     builder = GraphBuilder()
     model = builder.build(architectures.prelu(builder, builder.input((1, 24, 24, 96)), symmetric=True))
