@@ -21,7 +21,7 @@ _MOST_DECIBELS = 200.0
 @dataclass(frozen=True)
 class Accuracy:
     """Per cent. "top1" is against labels. Without labels, "agreement" is how often a classifier picks the original's
-    class, and "signal" is 100 × (1 − noise power ÷ signal power) of any other model's outputs against the original's."""
+    class, and "signal" is 100 × (1 − noise power ÷ signal power) of any other model's outputs."""
 
     metric: Metric
     value: float

@@ -22,7 +22,7 @@ class GraphBuilder:
     """Each method appends an operator and returns its output; `build` gives the file."""
 
     def __init__(self, dtype: DTypeLike = np.int8, seed: int = 0) -> None:
-        self.dtype = np.dtype(dtype)
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.random = np.random.default_rng(seed)
         self.graph = Graph([], [], [])
 

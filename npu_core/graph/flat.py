@@ -73,7 +73,7 @@ def _table_head(present: tuple[bool, ...]) -> tuple[bytes, int]:
 def _assemble(head: bytes, fields: Sequence[Piece | int], entry: int) -> Piece:
     """`head`, a word for each field, then the pieces that those words point at."""
     slot, end, alignment = len(head), len(head) + 4 * len(fields), 4
-    words, tail = [], []
+    words, tail = list[int](), list[bytes]()
     for field in fields:
         if isinstance(field, Piece):
             data, offset, boundary = field

@@ -108,7 +108,7 @@ class _Writer:
                 _numbers(ours and ours.zero_points, "<i8"),
                 ranges.detailsType,
                 ranges.details and generated(ranges.details),
-                ours and ours.axis,
+                ours.axis if ours else None,
             )
         return self.quantisations[key]
 

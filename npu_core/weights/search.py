@@ -158,9 +158,7 @@ class _Climb:
         # If the budgets are still missed, go on towards them, if only to say what they would cost.
         for _ in range(_RETRIES):
             figures = self.points[-1].figures
-            if any(point.fits for point in self.points) or not any(
-                _worth(self.goal, figures, self.target, "fit")
-            ):
+            if any(point.fits for point in self.points) or not any(_worth(self.goal, figures, self.target, "fit")):
                 break
             self.step(distortion := distortion * _BOLDER, "fit")
 
@@ -214,5 +212,3 @@ def _worth(goal: Goal, figures: Figures, target: Target, mode: Mode) -> Costs:
     }[goal.minimise]
     pairs = zip(objective, _needed_shares(goal, figures, target), strict=True)
     return Costs(*(wanted * (mode == "max") + _BUDGET_WEIGHT * (share < 1) for wanted, share in pairs))
-
-

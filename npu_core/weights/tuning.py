@@ -22,6 +22,8 @@ from npu_core.weights.twin.network import Tape, Twin
 
 _BATCH, _MOMENTUM = 32, 0.5
 _WARM_UP_STEPS = 4
+_LONGEST_STEP = 0.5
+"""As a share of Newton's step. Where few numbers are free, most of the loss is not theirs to remove."""
 #: More damping than rounding needs: a step trusts the curvature far from where it was measured.
 _DAMPING = 0.1, 0.1
 
@@ -128,7 +130,7 @@ def tune(
         left += memory * (sum(distortions) / (shards * teacher.shard) - left)
         size += memory * (length - size)
         fade = min(1, (step + 1) / _WARM_UP_STEPS) * (1 - step / steps)
-        rate = fade * (1 - _MOMENTUM) * 4 * stride * max(left, 0) / max(size, length / 2)
+        rate = fade * (1 - _MOMENTUM) * min(4 * stride * max(left, 0) / max(size, length / 2), _LONGEST_STEP)
         for each, velocity, direction in zip(movers, velocities, directions, strict=True):
             velocity *= _MOMENTUM
             velocity -= rate * direction

@@ -233,7 +233,7 @@ def strided_slice(b):
 @case
 def concatenation(b):
     x = image(b)
-    return b.concatenate([b.depthwise(x), x, b.unary("RELU", x)], size(b, 1, 3))
+    return b.concatenate([b.depthwise(x), x, b.conv(x, x.shape[3], 1)], size(b, 1, 3))
 
 
 @case

@@ -82,10 +82,12 @@ def _compile(work: Work, context: Context) -> Work:
     stage = report.Stage(
         name="compile", description=f"{done} ({build.options})", figures=describe_figures(chosen.figures)
     )
-    facts = {
-        "schedule": schedule,
-        "verification": verifier.record(chosen),
-        "target": judge.target,
-        "options": build.options,
-    }
-    return work.after(stage, build.model, build.compiled, **facts)
+    return work.after(
+        stage,
+        build.model,
+        build.compiled,
+        schedule=schedule,
+        verification=verifier.record(chosen),
+        target=judge.target,
+        options=build.options,
+    )

@@ -44,9 +44,8 @@ def gather_evidence(work: Work, context: Context) -> Evidence:
     else:
         npu_cycles, method = None if mismatches else _count_cycles(compiled, context), "Counted from the command stream"
     figures = estimate_figures(compiled, target, npu_cycles or 0, context.settings.runtime_reserve)
-    return Evidence(
-        data, compiled, figures, npu_cycles, method, build, build and read_model(build.model).graph, mismatches
-    )
+    graph = read_model(build.model).graph if build else None
+    return Evidence(data, compiled, figures, npu_cycles, method, build, graph, mismatches)
 
 
 def _count_cycles(compiled: CompiledModel, context: Context) -> int | None:

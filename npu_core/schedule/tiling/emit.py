@@ -182,7 +182,8 @@ class _Strip:
                 continue
             region = _hull(asked[0], asked[-1])
             if tensor in self.kept and self.reach:
-                start, stop = done.get(tensor, self.reach[tensor][ROWS][0]), region[ROWS][1]
+                start: int = done.get(tensor, self.reach[tensor][ROWS][0])
+                stop = region[ROWS][1]
                 if start >= stop:
                     continue
                 region, done[tensor] = with_span(self.reach[tensor], ROWS, start, stop), stop

@@ -166,9 +166,9 @@ class Workshop:
     def _cut_constant(self, constant: Tensor, region: Region) -> Tensor:
         if (constant, region) not in self._constants:
             box = tuple(slice(*span) for span in region)[-len(constant.shape) :]
-            self._constants[constant, region] = constant.derive(
-                str(len(self._constants)), data=constant.values[(..., *box)]
-            )
+            whole = (slice(None),) * (len(constant.shape) - len(box))
+            part = constant.values[whole + box]
+            self._constants[constant, region] = constant.derive(str(len(self._constants)), data=part)
         return self._constants[constant, region]
 
     def _integers(self, values: Sequence[Any]) -> Tensor:

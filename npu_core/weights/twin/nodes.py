@@ -181,7 +181,7 @@ def _bilinear(operator: Operator) -> Node:
         ratio = (old - 1) / (new - 1) if options.alignCorners and new > 1 else old / new
         half = 0.5 if options.halfPixelCenters else 0.0
         places = np.clip((np.arange(new) + half) * ratio - half, 0, old - 1)
-        return np.maximum(0, 1 - np.abs(places[:, None] - np.arange(old))).astype(np.float32)
+        return np.asarray(np.maximum(0, 1 - np.abs(places[:, None] - np.arange(old))), np.float32)
 
     rows, columns = (blend(source.shape[axis], operator.output.shape[axis]) for axis in (1, 2))
 

@@ -65,7 +65,10 @@ def test_a_damaged_cache_entry_is_computed_again(tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends a process on SIGIO")
 def test_a_busy_child_dies_when_its_parent_is_killed(tmp_path):
     marker = tmp_path / "pid"
-    child = f"import os, time, pathlib, npu_core.lifeline as l; l.attach(); pathlib.Path({str(marker)!r}).write_text(str(os.getpid())); time.sleep(60)"
+    child = (
+        "import os, time, pathlib, npu_core.lifeline as l; l.attach(); "
+        f"pathlib.Path({str(marker)!r}).write_text(str(os.getpid())); time.sleep(60)"
+    )
     parent = subprocess.Popen(
         [
             sys.executable,

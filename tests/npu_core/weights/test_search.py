@@ -37,9 +37,7 @@ def search(judge, data_for, answers):
             return 100 * (1 - np.mean((outputs[0] - original) ** 2) / np.mean(original**2))
 
         data, options = data_for(model, 60), {"fine_tune": fine_tune, "build": judge.judge}
-        result = compress(
-            model, judge, goal, data, evaluate, mode=mode, allowed_drop_points=allowed, **options
-        )
+        result = compress(model, judge, goal, data, evaluate, mode=mode, allowed_drop_points=allowed, **options)
         assert result.frontier[0].model == model
         assert result.chosen.accepted
         assert evaluate(result.model).drop <= allowed
@@ -82,7 +80,9 @@ def test_a_budget_that_nothing_meets_gets_the_nearest(search):
 
 def test_steps_back_to_no_compression(search, answers):
     model = dense_model()
-    result = search(model, Goal(minimise="flash"), metric=lambda ours, _: 100.0 * np.array_equal(ours[0], answers(model)))
+    result = search(
+        model, Goal(minimise="flash"), metric=lambda ours, _: 100.0 * np.array_equal(ours[0], answers(model))
+    )
     assert (result.model, result.methods) == (model, ())
 
 

@@ -27,8 +27,10 @@ def test_a_keras_model_is_quantised_compressed_gated_and_published(tmp_path):
     def run(max_sram, name):
         return npu_gate(
             "run", corpus_file("keras/pretrainedResnet.h5"), "--target", "ethos-u55-128",
-            "--calibration", corpus_file("data/cifar10_calibration.npz"), "--evaluation", corpus_file("data/cifar10_evaluation.npz"),
-            "--sparsity", 0.3, "--clusters", 32, "--max-sram", max_sram, "--max-cycles", 250000, "--max-accuracy-drop", 2,
+            "--calibration", corpus_file("data/cifar10_calibration.npz"),
+            "--evaluation", corpus_file("data/cifar10_evaluation.npz"),
+            "--sparsity", 0.3, "--clusters", 32,
+            "--max-sram", max_sram, "--max-cycles", 250000, "--max-accuracy-drop", 2,
             "--out", tmp_path / name, "--publish", tmp_path / f"{name}-registry",
         )  # fmt: skip
 
@@ -117,7 +119,10 @@ def test_the_users_model_is_not_replaced_by_ours(saved, tmp_path):
 
 
 def test_a_quantised_model_needs_none_of_the_heavy_libraries(saved, tmp_path):
-    script = "import sys, npu_gate.cli as c; assert c.main(sys.argv[1:]) == 0; assert not {'tensorflow', 'numba', 'scipy'} & set(sys.modules)"
+    script = (
+        "import sys, npu_gate.cli as c; assert c.main(sys.argv[1:]) == 0; "
+        "assert not {'tensorflow', 'numba', 'scipy'} & set(sys.modules)"
+    )
     subprocess.run(
         [sys.executable, "-c", script, "run", saved(classifier()), *QUICK, "--out", tmp_path / "out"], check=True
     )

@@ -36,7 +36,7 @@ def test_channels_below_their_relu_go():
     assert on_npu(RULE, model).speedup > 1.5
 
 
-@pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(16))
+@pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(16, (np.int8, np.int8, np.uint8)))
 def test_constants_move_into_the_next_bias(seed, dtype, target):
     builder = GraphBuilder(dtype, seed)
     x = builder.conv(builder.input((1, 6, 6, 4)), 24, activation=pick(builder, "NONE", "RELU6"))
@@ -46,6 +46,16 @@ def test_constants_move_into_the_next_bias(seed, dtype, target):
     model = builder.build(y)
     on_npu(RULE, model, target)
     assert depths(rewritten(RULE, model))[0] < 24
+
+
+def test_a_16_bit_constant_that_kernels_may_round_either_way_stays():
+    builder = GraphBuilder(np.int16, 3)
+    x = builder.conv(builder.input((1, 6, 6, 4)), 24)
+    force(builder, np.arange(12), 1.0)
+    builder.graph.operators[-1].inputs[2].data[:12] = np.round(
+        20_000.5 * x.q.scale / builder.graph.inputs[0].q.scale / builder.graph.operators[-1].inputs[1].q.scales[:12]
+    )
+    assert "can vary" in refusal(RULE, builder.build(builder.conv(x, 5, 1)))
 
 
 def test_a_constant_beside_padding_stays():

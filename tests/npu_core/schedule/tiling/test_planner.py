@@ -76,16 +76,21 @@ def test_the_plan_is_as_small_as_the_best_row_tiling_that_vela_is_asked_about(ju
 
 
 def test_the_model_is_close_to_vela_and_closer_once_it_has_learnt(judge):
-    variant = variant_of(residual_block(), judge)
+    variant, measured = variant_of(residual_block(), judge), []
     for estimate in [e for e in variant.estimates if e.steps < 150 and e.plan.segments][::2]:
         model = variant.build(estimate)
         result = judge.judge(write_model(model), VelaOptions(arena_cache_bytes=estimate.arena_bytes))
         assert result.figures.tensor_bytes == pytest.approx(estimate.peak_bytes, rel=0.2)
         assert result.figures.cycles == pytest.approx(estimate.cycles, rel=0.35)
-    variant.learn(estimate, model, result)
-    variant.replan()
-    again = next(e for e in variant.estimates if e.plan == estimate.plan)
-    assert variant.predict(again).cycles == pytest.approx(result.figures.cycles, rel=0.02)
+        measured.append((estimate, model, result))
+    errors = []
+    for estimate, model, result in measured:
+        variant.learn(estimate, model, result)
+        variant.replan()  # a plan that turned out slow leaves the frontier
+        again = (e for e in variant.estimates if e.plan == estimate.plan)
+        errors += [abs(variant.predict(e).cycles / result.figures.cycles - 1) for e in again]
+    assert errors
+    assert max(errors) < 0.02
 
 
 def test_grading_lowers_the_peak_for_the_same_cycles(judge):
