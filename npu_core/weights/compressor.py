@@ -18,8 +18,9 @@ from npu_core.graph import read_model, write_model
 from npu_core.vela import VelaOptions
 from npu_core.weights.coaching import coached
 from npu_core.weights.curvature import Curvature, measure
-from npu_core.weights.planning import Costs, Ledger, Plan, make_plan
+from npu_core.weights.planning import Costs, Ledger, Option, Plan, make_plan
 from npu_core.weights.pruning import prune
+from npu_core.weights.resolution import Halving, halve
 from npu_core.weights.rounding import round_layer
 from npu_core.weights.softmax import shorten_softmax
 from npu_core.weights.sparsity import can_halve, halved
@@ -36,6 +37,7 @@ logger = logging.getLogger(__name__)
 FINE_TUNING = "fine-tuning"
 _AMPLE_SAMPLES = 400  # more variations on fewer samples than this would add little
 _RANGE_SAMPLES = 128
+_OVERSHOOT = 1.35
 _COARSE_DISTORTION = 2e-3  # beside this much, the short softmax's error is small
 
 
@@ -58,10 +60,10 @@ class Effort:
         if not fine_tune:
             return cls(samples(20e9, 96, 768), samples(5e9, 32, 256), 0, samples(6e9, 64, 512), 1, 0)
         return cls(
-            curvature=samples(40e9, 96, 768),
+            curvature=samples(60e9, 96, int(np.clip(available // 4, 768, 2048))),
             held_out=samples(40e9, 32, 768),
-            shape_tuning=samples(200e9, 128, 3072),
-            rounding_tuning=samples(100e9, 128, 2048),
+            shape_tuning=samples(300e9, 128, 3072),
+            rounding_tuning=samples(250e9, 128, int(np.clip(available // 2, 3072, 6144))),
             shape_steps=2,
             coaching=samples(700e9, 0, 2**14),
         )
@@ -87,7 +89,7 @@ class Compressor:
         self._methods: dict[str, None] = {}
         self._spent = 0.0
         # Measured distortion over forecast distortion. Fine-tuning wins back much of what a change of shape loses.
-        self._ratios: dict[type, float] = {Cut: 1.2, Recast: 1.0}
+        self._ratios: dict[type, float] = {Cut: 1.2, Recast: 1.0, Halving: 1.0}
         self._rounding_ratio = 1.0
         self._curvatures: dict[Layer, Curvature] = {}
         self._refresh()
@@ -119,17 +121,12 @@ class Compressor:
         """The cheapest version with about this distortion, or a milder one if its forecast costs are `enough`."""
         for steps_left in range(self._effort.shape_steps, 0, -1):
             room = distortion - self._spent
-            if room <= 0:
-                break
-            choices = [
-                [
-                    replace(option, distortion=option.distortion * self._ratios[type(option.change)])
-                    for option in options
-                ]
-                for options in self._survey.choices(room / min(self._ratios.values()))
-            ]
-            plan = make_plan(self._ledger(), choices, worth, room, enough)
-            if not plan.options:
+            choices = self._choices(room)
+            if steps_left == self._effort.shape_steps and self._lower_resolution(choices, worth, room, enough):
+                room = distortion - self._spent
+                choices = self._choices(room)
+            plan = make_plan(self._ledger(), choices, worth, room, enough) if choices else None
+            if not (plan and plan.options):
                 break
             if steps_left == 1 or plan.shape_distortion < room / 4:
                 self._reshape(plan)
@@ -138,20 +135,49 @@ class Compressor:
             first = make_plan(self._ledger(), choices, worth, room / steps_left, enough)
             self._reshape(first if first.options else plan)
         room = max(distortion - self._spent, distortion / 10)
-        return self._rounded(make_plan(self._ledger(), (), worth, room, enough), worth)
+        version = self._rounded(make_plan(self._ledger(), (), worth, room, enough), worth)
+        if version.distortion - self._spent > _OVERSHOOT * room:  # the forecast has now been corrected
+            version = self._rounded(make_plan(self._ledger(), (), worth, room, enough), worth)
+        return version
+
+    def _choices(self, room: float) -> list[list[Option]]:
+        reach = room / min(self._ratios[Cut], self._ratios[Recast])
+        return [self._corrected(options) for options in self._survey.choices(reach)] if room > 0 else []
+
+    def _corrected(self, options: Sequence[Option]) -> list[Option]:
+        return [replace(one, distortion=one.distortion * self._ratios[type(one.change)]) for one in options]
+
+    def _lower_resolution(
+        self, choices: Sequence[Sequence[Option]], worth: Costs, room: float, enough: Callable[[Costs], bool]
+    ) -> bool:
+        """If the best plan has a halving, make that alone, since it changes what every other option is worth."""
+        halvings = (
+            self._corrected(self._survey.halvings(self.teacher, room / self._ratios[Halving])) if room > 0 else []
+        )
+        planned = make_plan(self._ledger(), [halvings, *choices], worth, room, enough).options if halvings else ()
+        if not (planned and isinstance(halving := planned[0].change, Halving)):
+            return False
+        halve(self._twin, halving)
+        self._methods["lower resolution"] = None
+        self._refresh()
+        tune(self._twin, list(self._curvatures.values()), self.teacher, self._numbers, self._effort.shape_tuning)
+        self._spent = self.teacher.distortion(self._twin)
+        logger.debug("%s: distortion %.4f", halving, self._spent)
+        self._resurvey()
+        return True
 
     def _ledger(self) -> Ledger:
         return replace(self._survey.ledger, distortions=self._survey.ledger.distortions * self._rounding_ratio)
 
     def _reshape(self, plan: Plan) -> None:
         twin, changes = self._twin, [option.change for option in plan.options]
-        halving = [layer for layer in twin.layers if layer.kept is not None]
+        sparse = [layer for layer in twin.layers if layer.kept is not None]
         cuts = [(change.bundle, change.channels) for change in changes if isinstance(change, Cut)]
         curvatures = prune(twin, self._judge.target, self._curvatures, cuts)
         after_cuts = self.teacher.distortion(twin) if cuts else self._spent
         recasts = [change for change in changes if isinstance(change, Recast)]
-        self._recast(recasts, halving, curvatures)
-        after_all = self.teacher.distortion(twin) if recasts or halving else after_cuts
+        self._recast(recasts, sparse, curvatures)
+        after_all = self.teacher.distortion(twin) if recasts or sparse else after_cuts
         self._methods.update(dict.fromkeys(["channel pruning"] * bool(cuts)))
         self._refresh()
         tune(twin, list(self._curvatures.values()), self.teacher, self._numbers, self._effort.shape_tuning)

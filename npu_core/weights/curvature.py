@@ -19,7 +19,9 @@ from npu_core.weights.twin.kernels import Floats
 from npu_core.weights.twin.layer import Layer
 from npu_core.weights.twin.network import Tape, Twin
 
-_DAMPING = 0.015, 1e-3
+#: A channel that was silent on every sample seems free to take others' errors, until those wake it.
+_ROW_DAMPING = 0.3, 0.1
+_COLUMN_DAMPING = 0.015, 1e-3
 _SHRINKAGE = 0.25  # a factor fitted to fewer vectors than it has rows would call most directions free
 
 
@@ -133,8 +135,8 @@ def _factors(rows: Floats, columns: Floats, row_whitener: Floats | None, samples
     spread[:] = np.maximum(spread, 0) + 1e-5 * means[:, 0] ** 2  # what the subtraction may have lost
     scaled = rows * (bias / energy / samples)
 
-    def steadied(factor: Array) -> Floats:
+    def steadied(factor: Array, own: float, floor: float) -> Floats:
         doubt = _SHRINKAGE * factor.shape[1] / (samples * positions)
-        return damped(factor, _DAMPING[0] + doubt, _DAMPING[1] * (1 + doubt)) / np.float32(1 + doubt)
+        return damped(factor, own + doubt, floor * (1 + doubt)) / np.float32(1 + doubt)
 
-    return Curvature(steadied(scaled), steadied(covariance), means[:, 0].astype(np.float32))
+    return Curvature(steadied(scaled, *_ROW_DAMPING), steadied(covariance, *_COLUMN_DAMPING), means[:, 0].astype(np.float32))

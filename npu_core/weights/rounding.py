@@ -16,7 +16,7 @@ from npu_core.weights.twin.layer import Layer, Rounded, source_of
 
 #: Halving a step costs one bit and saves three quarters of stiffness × step² ÷ 24, so stiffness × step² = this × price.
 _STEP_LAW = 12 / math.log(2)
-_STEP_FACTORS = (0.74, 0.87, 1.02)
+_STEP_FACTORS = (0.65, 0.76, 0.88, 1.02)
 #: A weight that is rounded down to save bits passes a larger error on, which costs bits further along.
 _PRICE_SHARE = 0.6
 #: Three values have a code of their own, with one bit for zero and two for the others.

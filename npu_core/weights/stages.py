@@ -13,7 +13,8 @@ from npu_core.weights.tuning import tune
 from npu_core.weights.twin.layer import Layer
 from npu_core.weights.twin.network import Twin
 
-_SHARES = (0.45, 0.75, 0.92)  # of all weights, at which a new stage starts
+_SHARES = (0.25, 0.5, 0.7, 0.85, 0.95)  # of all weights, at which a new stage starts
+_STRIDE = 0.35  # much of what rounding loses cannot be trained away
 
 
 def round_in_stages(
@@ -40,4 +41,4 @@ def round_in_stages(
     for stage in stages:
         list(in_parallel(lambda layer: settle(layer, curvature_of[layer]), stage))
         held += stage
-        tune(twin, curvatures, teacher, numbers, samples // len(stages), held=held)
+        tune(twin, curvatures, teacher, numbers, samples // len(stages), held=held, stride=_STRIDE)

@@ -17,9 +17,11 @@ from npu_core.weights.curvature import Curvature
 from npu_core.weights.planning import PRICES, Ledger, Option, Shares
 from npu_core.weights.probing import Reshaping, operator_cycles, probe_cycles
 from npu_core.weights.pruning import Bundle, find_bundles, narrow, place_of, rank_channels
+from npu_core.weights.resolution import halve, possible_halvings
 from npu_core.weights.rounding import forecast, stream_bytes
 from npu_core.weights.sparsity import can_halve, halved
 from npu_core.weights.splitting import Factors, Split, possible_splits, split_operator, weights_share
+from npu_core.weights.teacher import Teacher
 from npu_core.weights.threads import in_parallel
 from npu_core.weights.twin.layer import Layer
 from npu_core.weights.twin.network import Twin
@@ -34,6 +36,7 @@ _FACTOR_BITS = 1.2  # a factor's weight takes more bits than one of the layer th
 _HALVED_BITS = 0.8
 _FIRST_SLICE = 0.15  # of a layer's weights, which must arrive before it can start
 _NOTICEABLE_WAIT = 0.02
+_GLANCE_SAMPLES, _GLANCE_WORK, _GLANCE_SLACK = 32, 50_000_000, 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,6 +158,23 @@ class Survey:
             shares.weights[slot] = _HALVED_BITS
             loss = curvature.distortion(layer.weight_blocks(halved(layer, curvature)[0] - layer.weights))
             options.append(Option(Recast(layer, None), loss, shares))
+        return options
+
+    def halvings(self, teacher: Teacher, room: float) -> list[Option]:
+        """No curvature foretells what these lose, so each is tried: on a few samples, and then on all."""
+        glance = max(1, _GLANCE_SAMPLES // teacher.shard // (1 + self.twin.work_per_sample // _GLANCE_WORK))
+        possible, options = possible_halvings(self.twin) if self.timed else [], []
+        now = {shards: teacher.distortion(self.twin, shards) for shards in (glance, None) if possible}
+        for halving in possible:
+            twin = self.twin.copy()
+            halve(twin, halving)
+            if teacher.distortion(twin, glance) - now[glance] > _GLANCE_SLACK * room:
+                continue
+            loss = max(teacher.distortion(twin) - now[None], now[None] / 10)
+            (cycles,) = probe_cycles(twin.model, self.judge, self.options, [(lambda _: None, self._halved)])
+            if loss <= room and cycles is not None:
+                compute = (cycles + 1) / (self.ledger.compute_cycles + 1)
+                options.append(Option(halving, loss, replace(Shares.whole(len(compute)), compute=compute)))
         return options
 
     def _touched(self, change: object) -> set[int]:

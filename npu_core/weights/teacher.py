@@ -25,6 +25,7 @@ TEMPERATURE = 2.0
 _POOL_VALUES, _POOL_SAMPLES = 2**26, 2**14
 _SHARD_WORK = 2**30
 _MARGIN_SAMPLES = 320
+_LARGE_POOL = 4000  # too many to learn by heart, so a student is best spent on samples like the real ones
 
 
 @dataclass(frozen=True)
@@ -100,13 +101,13 @@ class Teacher:
         return self._sources(self._take(self._places(number)))
 
     def lesson(self, number: int) -> Lesson:
-        """Always of mixed samples, which lie nearer to the model's decisions than plain ones."""
+        """Always of varied samples, which lie nearer to the model's decisions than plain ones."""
         return self._lesson(self._blended(number))
 
     def _blended(self, number: int) -> list[Floats]:
         random = np.random.default_rng(number)
         samples, others = self._take(self._places(number)), self._take(random.choice(self._pool, self.shard))
-        return self._sources(blend(samples, others, self._inputs, random))
+        return self._sources(blend(samples, others, self._inputs, random, gently=self.pool_size >= _LARGE_POOL))
 
     def labelled(self, number: int) -> Lesson:
         """A shard as it is in the data, with its labels for answers."""
@@ -169,10 +170,11 @@ class Teacher:
                 found.append((weight * noise).astype(np.float32))
         return found
 
-    def distortion(self, student: Twin) -> float:
-        """The mean over the samples that were kept back."""
-        sums = in_parallel(lambda one: self.compare(student.forward(one.sources), one.answers)[0], self._held_out)
-        return sum(sums) / sum(len(lesson.answers[0]) for lesson in self._held_out)
+    def distortion(self, student: Twin, shards: int | None = None) -> float:
+        """The mean over the samples that were kept back, or over their first `shards`."""
+        lessons = self._held_out[:shards]
+        sums = in_parallel(lambda one: self.compare(student.forward(one.sources), one.answers)[0], lessons)
+        return sum(sums) / sum(len(lesson.answers[0]) for lesson in lessons)
 
 
 def _softened(logits: Floats, beta: float) -> Array:

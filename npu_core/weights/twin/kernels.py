@@ -21,9 +21,9 @@ Floats = NDArray[np.float32]
 Offsets = NDArray[np.int64]
 
 LANES = 16
-# A tile's sums must stay in registers: AVX-512 has room for 24 vectors of 16 floats, AVX2 and NEON for 6.
+# A tile's sums must stay in registers: LLVM finds room for 18 vectors of 16 floats in AVX-512, and 6 in AVX2 or NEON.
 _WIDE = bool(binding.get_host_cpu_features().get("avx512f"))
-_TILE_ROWS, _TILE_VECTORS = (8, 3) if _WIDE else (6, 1)
+_TILE_ROWS, _TILE_VECTORS = (6, 3) if _WIDE else (6, 1)
 _TILE_STRIDE = LANES * _TILE_VECTORS
 _TAPS_PER_PASS = 384  # keeps the slice of `b` in the cache
 
