@@ -25,7 +25,7 @@ _LEAST_SAMPLES = 2000  # fewer would be learnt by heart
 _LEAST_AGREEMENT = 0.6  # below this, the labels are probably not the model's classes
 _MOST_AGREEMENT = 0.98  # above this, they have nothing left to teach
 _TEMPERATURE = 1.5  # so that nothing is gained by mere confidence in memorised samples
-_STRIDE = 0.06  # most of a label's loss cannot be trained away
+_STRIDE = 0.18  # most of a label's loss cannot be trained away
 
 
 class _Labels:

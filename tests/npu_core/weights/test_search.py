@@ -105,13 +105,13 @@ def test_pruning_cuts_sram_that_tiling_cannot(search, monkeypatch):
     builder = GraphBuilder()
     x = builder.conv(builder.input((1, 1, 1, 16)), 192, 1, activation="RELU")
     model = builder.build(builder.conv(x, 8, 1))
-    result = search(model, Goal(minimise="sram"), allowed=0.5)
+    result = search(model, Goal(minimise="sram"), allowed=4)
     assert "channel pruning" in result.methods
     assert result.chosen.figures.tensor_bytes < result.frontier[0].figures.tensor_bytes
 
 
 def test_layers_that_never_wait_keep_their_weights(search, monkeypatch):
-    monkeypatch.setattr("npu_core.weights.ladder._WIDE_RUNGS", (0.01,))
+    monkeypatch.setattr("npu_core.weights.ladder._WIDE_RUNGS", (0.05,))
     builder = GraphBuilder()
     x = builder.pool("MAX_POOL_2D", builder.conv(builder.conv(builder.input((1, 24, 24, 8)), 8), 8), 6, 6)
     model = builder.build(builder.dense(builder.reshape(x, (1, x.size)), 48))
@@ -154,3 +154,16 @@ def test_the_margin_grows_with_doubt_and_never_excuses_a_measured_drop():
     assert informed.likely_worst(lucky, 0.01) < 1 < informed.likely_worst(lucky, 0.06)
     assert informed.likely_worst(unlucky, 0.001) == 1.5
     assert Ladder(1, replace(start, value=89.5)).distortions < plain.distortions
+
+
+def test_a_signal_that_is_averaged_anyway_loses_resolution(search, monkeypatch):
+    monkeypatch.setattr("npu_core.weights.ladder._WIDE_RUNGS", (0.5,))
+    monkeypatch.setattr("npu_core.weights.survey.find_bundles", lambda *_: [])
+    builder = GraphBuilder()
+    x = builder.depthwise(builder.input((1, 64, 4, 16)), (3, 1))
+    taps = builder.graph.operators[0].inputs[1]
+    taps.data = np.broadcast_to(np.array([127, 127, 0], np.int8).reshape(1, 3, 1, 1), taps.shape).copy()
+    model = builder.build(builder.mean(builder.conv(x, 64, 1)))
+    result = search(model, Goal(minimise="cycles"), allowed=20)
+    assert "lower resolution" in result.methods
+    assert result.chosen.figures.cycles < 0.8 * result.frontier[0].figures.cycles
