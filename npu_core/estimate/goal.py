@@ -30,12 +30,14 @@ class Goal:
 
     def excess(self, figures: Figures) -> float:
         """The sum of the shares by which the limits are passed; zero when they are all met."""
-        total = 0.0
-        for name, limit in self.limits.given().items():
-            total += max(getattr(figures, name) - limit, 0) / (limit or 1)
-            if figures.uncosted and name in ("cycles", "latency_ms"):
-                total += 1
-        return total
+        return sum(self._excesses(figures))
+
+    def _excesses(self, figures: Figures) -> list[float]:
+        return [
+            max(getattr(figures, name) - limit, 0) / (limit or 1)
+            + (bool(figures.uncosted) and name in ("cycles", "latency_ms"))
+            for name, limit in self.limits.given().items()
+        ]
 
     def fits(self, figures: Figures) -> bool:
         return figures.npu_calls > 0 and self.excess(figures) == 0
@@ -44,9 +46,10 @@ class Goal:
         return {"cycles": figures.cycles, "sram": figures.sram_bytes, "flash": figures.flash_bytes}[self.minimise]
 
     def rank(self, figures: Figures) -> tuple[float, ...]:
-        """A sort key: builds that fit by their objective, then the others by how near they come."""
+        """A sort key: builds that fit by their objective, then the others by how few limits they pass, and how far."""
         return (
             figures.npu_calls == 0,
+            sum(map(bool, self._excesses(figures))),
             self.excess(figures),
             self.objective(figures),
             figures.cycles,

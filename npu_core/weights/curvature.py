@@ -139,4 +139,6 @@ def _factors(rows: Floats, columns: Floats, row_whitener: Floats | None, samples
         doubt = _SHRINKAGE * factor.shape[1] / (samples * positions)
         return damped(factor, own + doubt, floor * (1 + doubt)) / np.float32(1 + doubt)
 
-    return Curvature(steadied(scaled, *_ROW_DAMPING), steadied(covariance, *_COLUMN_DAMPING), means[:, 0].astype(np.float32))
+    return Curvature(
+        steadied(scaled, *_ROW_DAMPING), steadied(covariance, *_COLUMN_DAMPING), means[:, 0].astype(np.float32)
+    )

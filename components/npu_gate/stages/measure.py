@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import io
 import logging
 import sys
 from collections.abc import Callable, Sequence
@@ -18,13 +19,14 @@ from npu_core.graph import Array, Graph, read_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_gate.report import model as report
 from npu_gate.stages.context import Context
-from npu_gate.stages.reuse import reused
+from npu_gate.stages.reuse import reused, reused_bytes
 from npu_gate.stages.work import Work
 
 log = logging.getLogger(__name__)
 
 Run = Callable[[Sequence[Array]], list[Array]]
 _BATCH_BYTES = 8 * 2**20
+_CACHED_VALUES = 2**23
 
 
 class Meter:
@@ -61,13 +63,24 @@ class Meter:
 
     @cached_property
     def _original_outputs(self) -> list[Array]:
-        assert self.original is not None
-        run = (
-            ReferenceRunner(self.original, optimised=True).run
-            if self.original_is_float
-            else _runner(self.original, False)
-        )
-        return self._outputs(self.original, run)
+        """Every stage compares with these, so they are cached unless they are large."""
+        original = self.original
+        assert original is not None
+
+        def compute() -> list[Array]:
+            run = ReferenceRunner(original, optimised=True).run if self.original_is_float else _runner(original, False)
+            return self._outputs(original, run)
+
+        if len(self.data) * sum(tensor.size for tensor in read_model(original).graph.outputs) > _CACHED_VALUES:
+            return compute()
+
+        def packed() -> bytes:
+            np.savez(file := io.BytesIO(), *compute())
+            return file.getvalue()
+
+        inputs = ("outputs", original, self.data.digest, bool(self.context.settings.metric))
+        with np.load(io.BytesIO(reused_bytes(self.context, inputs, packed))) as arrays:
+            return list(arrays.values())
 
     def _outputs(self, model: bytes, run: Run) -> list[Array]:
         graph = read_model(model).graph

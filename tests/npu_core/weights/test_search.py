@@ -125,7 +125,8 @@ def test_the_u85_gets_sparse_weights(search, monkeypatch):
     monkeypatch.setattr("npu_core.weights.survey.possible_splits", lambda _: [])
     builder = GraphBuilder()
     model = builder.build(builder.conv(builder.input((1, 16, 16, 64)), 64))
-    result = search(model, Goal(minimise="cycles"), allowed=3, judge=Judge(resolve_target("ethos-u85-256")))
+    judge = Judge(resolve_target("ethos-u85-256", memory_mode="Shared_Sram"))  # from DRAM, it would wait for its input
+    result = search(model, Goal(minimise="cycles"), allowed=3, judge=judge)
     assert "2:4 sparsity" in result.methods
     assert is_sparse(read_model(result.model).graph.operators[0].inputs[1].values)
     assert result.chosen.figures.cycles < result.frontier[0].figures.cycles * 0.7
