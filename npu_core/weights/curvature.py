@@ -118,12 +118,12 @@ def _refit(twin: Twin, teacher: Teacher, shards: list[int], starts: Sequence[Cur
             total[1][:] += part[1]
     count = len(shards) * teacher.shard
     return [
-        _factors(*total, roots[0] if roots else None, count, layer.positions)
+        _factors(*total, roots[0] if roots else None, count, layer)
         for layer, total, roots in zip(twin.layers, totals, whiteners, strict=True)
     ]
 
 
-def _factors(rows: Floats, columns: Floats, row_whitener: Floats | None, samples: int, positions: int) -> Curvature:
+def _factors(rows: Floats, columns: Floats, row_whitener: Floats | None, samples: int, layer: Layer) -> Curvature:
     # Both sums hold the overall size; `energy` takes it out of one of them.
     whitened = rows if row_whitener is None else (row_whitener @ rows) @ row_whitener.mT
     energy = np.einsum("bii->b", whitened)[:, None, None] + 1e-30
@@ -135,10 +135,14 @@ def _factors(rows: Floats, columns: Floats, row_whitener: Floats | None, samples
     spread[:] = np.maximum(spread, 0) + 1e-5 * means[:, 0] ** 2  # what the subtraction may have lost
     scaled = rows * (bias / energy / samples)
 
-    def steadied(factor: Array, own: float, floor: float) -> Floats:
-        doubt = _SHRINKAGE * factor.shape[1] / (samples * positions)
+    def steadied(factor: Array, other: Array, own: float, floor: float) -> Floats:
+        # Each gradient gives a factor one vector for each row of the other, but no more than its positions do.
+        vectors = samples * min(layer.positions, other.shape[1] / _samples_each(layer))
+        doubt = _SHRINKAGE * factor.shape[1] / vectors
         return damped(factor, own + doubt, floor * (1 + doubt)) / np.float32(1 + doubt)
 
     return Curvature(
-        steadied(scaled, *_ROW_DAMPING), steadied(covariance, *_COLUMN_DAMPING), means[:, 0].astype(np.float32)
+        steadied(scaled, covariance, *_ROW_DAMPING),
+        steadied(covariance, scaled, *_COLUMN_DAMPING),
+        means[:, 0].astype(np.float32),
     )

@@ -126,7 +126,7 @@ def test_the_u85_gets_sparse_weights(search, monkeypatch):
     builder = GraphBuilder()
     model = builder.build(builder.conv(builder.input((1, 16, 16, 64)), 64))
     judge = Judge(resolve_target("ethos-u85-256", memory_mode="Shared_Sram"))  # from DRAM, it would wait for its input
-    result = search(model, Goal(minimise="cycles"), allowed=3, judge=judge)
+    result = search(model, Goal(minimise="cycles"), allowed=20, judge=judge)  # random weights have none to spare
     assert "2:4 sparsity" in result.methods
     assert is_sparse(read_model(result.model).graph.operators[0].inputs[1].values)
     assert result.chosen.figures.cycles < result.frontier[0].figures.cycles * 0.7
