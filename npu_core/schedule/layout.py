@@ -153,6 +153,8 @@ class _Buffers:
         kind, inputs, outputs = operator.kind, operator.activations, operator.outputs
         if operator in self.on_cpu:
             self._rows([*inputs, *outputs], f"{operator.label} runs on the CPU")
+        elif not outputs:
+            self._rows(inputs, "it is stored as state")
         elif not inputs:
             self._see(*outputs)
         elif kind in RESHAPES:

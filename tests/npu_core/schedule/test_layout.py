@@ -124,3 +124,9 @@ def test_whole_networks(target):
 def test_it_agrees_with_vela_on_99_in_100_tensors_of_real_models():
     results = [compare_with_vela(corpus_model(name), judge_for()) for name in corpus_names()]
     assert sum(len(wrong) for _, wrong in results) <= 0.01 * sum(compared for compared, _ in results)
+
+
+def test_a_variable_that_the_u85_writes_is_in_rows():
+    graph = read_model(corpus_model("mww_okay_nabu_streaming")).graph
+    stored = [operator.inputs[1] for operator in graph.operators if operator.kind == "ASSIGN_VARIABLE"]
+    assert {plan_layouts(graph, "u85")[tensor].layout for tensor in stored} == {ROWS}
