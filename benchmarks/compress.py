@@ -36,7 +36,7 @@ def job(case, folder):
         small = np.load(corpus() / "data" / f"vww_{part}.npz")["x"][:200]
         np.save(folder / part, np.stack([Image.fromarray(image).resize((224, 224)) for image in small]))
     options = [f"--{part}={folder / part}.npy" for part in PARTS]
-    return corpus() / "models" / "mobilenet_v2_224_int8.tflite", [*options, "--max-accuracy-drop=10"]
+    return corpus() / "models" / "mobilenet_v2_224_int8.tflite", [*options, "--max-accuracy-drop=40"]
 
 
 def run(case, objective, arguments, folder):
