@@ -60,10 +60,10 @@ class Effort:
         if not fine_tune:
             return cls(samples(20e9, 96, 768), samples(5e9, 32, 256), 0, samples(6e9, 64, 512), 1, 0)
         return cls(
-            curvature=samples(60e9, 96, int(np.clip(available // 4, 768, 2048))),
+            curvature=samples(200e9, 96, 2048),
             held_out=samples(40e9, 32, 768),
-            shape_tuning=samples(300e9, 128, 3072),
-            rounding_tuning=samples(250e9, 128, int(np.clip(available // 2, 3072, 6144))),
+            shape_tuning=samples(200e9, 128, 3072),
+            rounding_tuning=samples(250e9, 128, 6144),
             shape_steps=2,
             coaching=samples(700e9, 0, 2**14),
         )
