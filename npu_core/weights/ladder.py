@@ -15,7 +15,7 @@ _COACHING_POINTS, _COACHING_DOUBT_POINTS = 0.7, 0.6
 _DISAGREEMENT_PER_ROOT_NAT = 30.0
 _FINE_RUNGS = (0.35, 0.65, 0.9, 1.15, 1.45, 1.8)
 #: Few samples can fail any rung by bad luck, and so end the climb. They get fewer rungs, from a milder start.
-_COARSE_RUNGS, _FEW_SAMPLES = (0.06, 0.25, 0.5, 0.72, 0.95), 2000
+_COARSE_RUNGS, _FEW_SAMPLES = (0.06, 0.45, 0.7, 0.95), 2000
 _WIDE_RUNGS = (0.03, 0.12, 0.35, 0.7, 1.4, 3.0, 7.0)
 _STANDARD_ERRORS = 0.85  # one-sided, 80%
 
