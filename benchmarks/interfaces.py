@@ -19,7 +19,7 @@ local.init(local.SubprocessRunner(use_venv=False))
 gate_pipeline(model=sys.argv[1], config=sys.argv[2])"""
 ONE_TASK = """from airflow.sdk import DAG, task
 with DAG("one_task"):
-    task(print)()"""
+    task(lambda: None, task_id="nothing")()"""
 PARSING = """import time
 from airflow.sdk import DAG, Asset, BaseOperator
 start = time.process_time()

@@ -1,4 +1,4 @@
-"""Runs the commands and examples of the manual's first pages, in the order shown."""
+"""Runs the commands and examples of the manual's pages that need no server, in the order shown."""
 
 import os
 import re
@@ -14,9 +14,10 @@ from tests.support.models import classifier, labelled_samples
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TOPICS = ("getting-started", "configuration", "figures", "compression", "rewrites", "weight-codec", "stream-estimate")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/getting-started.md", "docs/configuration.md", "docs/figures.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)])
 def test_the_examples_run(page, saved, tmp_path):
     saved(classifier(), "model.tflite")
     for seed, name in enumerate(("calibration.npz", "evaluation.npz")):
