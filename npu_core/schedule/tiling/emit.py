@@ -182,8 +182,8 @@ class _Strip:
                 continue
             region = _hull(asked[0], asked[-1])
             if tensor in self.kept and self.reach:
-                start: int = done.get(tensor, self.reach[tensor][ROWS][0])
-                stop = region[ROWS][1]
+                top: int = self.reach[tensor][ROWS][0]
+                start, stop = done.get(tensor, top), region[ROWS][1]
                 if start >= stop:
                     continue
                 region, done[tensor] = with_span(self.reach[tensor], ROWS, start, stop), stop

@@ -32,7 +32,7 @@ def tile_timing(
     """`sizes` are the tile's. Where it is `in_chain`, a cascade runs it row by row and buffers all its weights."""
     whole = extents(node.output) if node.accesses else sizes
     depth = sizes[CHANNELS] / whole[CHANNELS]
-    work: Array = cost.cycles * math.prod(sizes) / math.prod(whole)
+    work: Array | float = cost.cycles * math.prod(sizes) / math.prod(whole)
     for axis in (ROWS, COLUMNS) if node.kind in CONVOLUTIONS else ():
         work = work * (_in_pairs(sizes[axis]) / _in_pairs(whole[axis]))
     for axis in AXES:
