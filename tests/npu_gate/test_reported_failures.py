@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import npu_gate
-from npu_core.graph import GraphBuilder, Tensor, read_model
-from npu_core.graph.options import make_options
+from npu_core.graph import GraphBuilder, read_model
 from npu_gate import Settings
-from tests.support.models import classifier, labelled_samples, with_cpu_operator
+from tests.support.models import classifier, computed_shape, dynamic_batch, labelled_samples, with_cpu_operator
 
 
 @pytest.fixture
@@ -77,18 +76,8 @@ def test_nchw_transposes_between_layers_cost_nothing(run):
 
 def test_a_dynamic_batch_leaves_nothing_on_the_cpu(run):
     builder = GraphBuilder()
-    x = builder.conv(builder.input((1, 8, 8, 4)), 8)
-    builder.graph.inputs[0].shape_signature, x.shape_signature = (-1, 8, 8, 4), (-1, 8, 8, 8)
-
-    def integer(kind, inputs, shape, options):
-        result = builder.operator(kind, inputs, shape, options)
-        result.dtype, result.quantisation = np.dtype(np.int32), None
-        return result
-
-    shape = integer("SHAPE", [x], (4,), make_options("Shape", outType=2))
-    bounds = [builder.integers([value]) for value in (0, 1, 1)]
-    batch = integer("STRIDED_SLICE", [shape, *bounds], (), make_options("StridedSlice", shrinkAxisMask=1))
-    wanted = integer("PACK", [batch, Tensor.constant("rest", 512, np.int32)], (2,), make_options("Pack", valuesCount=2))
+    x = dynamic_batch(builder)
+    wanted = computed_shape(builder, x, [512])
     model = builder.build(builder.dense(builder.operator("RESHAPE", [x, wanted], (1, 512), None, x.q), 4))
     report = run(model, search="full", max_cpu_operators=0)
     assert (report.passed, report.verification.status != "not simulated") == (True, True)

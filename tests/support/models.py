@@ -3,6 +3,7 @@
 import numpy as np
 
 from npu_core.graph import GraphBuilder, Operator, Tensor, read_model
+from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
 
 
@@ -23,6 +24,27 @@ def with_cpu_operator(kind="FLOOR", custom_code=None):
         Operator(kind, [real], [result], custom_code=custom_code),
     ]
     return builder.build(builder.conv(builder.operator("QUANTIZE", [result], x.shape), 8))
+
+
+def dynamic_batch(builder):
+    x = builder.conv(builder.input((1, 8, 8, 4)), 8)
+    builder.graph.inputs[0].shape_signature, x.shape_signature = (-1, 8, 8, 4), (-1, 8, 8, 8)
+    return x
+
+
+def computed_shape(builder, x, rest):
+    """The batch size of `x` and then `rest`, as the converter computes them when the batch is dynamic."""
+
+    def integer(kind, inputs, shape, options):
+        result = builder.operator(kind, inputs, shape, options)
+        result.dtype, result.quantisation = np.dtype(np.int32), None
+        return result
+
+    shape = integer("SHAPE", [x], (4,), make_options("Shape", outType=2))
+    bounds = [builder.integers([value]) for value in (0, 1, 1)]
+    batch = integer("STRIDED_SLICE", [shape, *bounds], (), make_options("StridedSlice", shrinkAxisMask=1))
+    sizes = [batch, *map(builder.integers, rest)]
+    return integer("PACK", sizes, (len(sizes),), make_options("Pack", valuesCount=len(sizes)))
 
 
 def labelled_samples(model, count=200, seed=0):

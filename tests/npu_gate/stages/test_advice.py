@@ -2,10 +2,9 @@ import numpy as np
 import pytest
 
 from npu_core.graph import GraphBuilder, Operator, Tensor
-from npu_core.graph.options import make_options
 from npu_core.vela import Compiler
 from npu_gate.stages.advice.case import COMPILES_ON_A_FAILURE
-from tests.support.models import classifier, with_cpu_operator
+from tests.support.models import classifier, computed_shape, dynamic_batch, with_cpu_operator
 from tests.support.reports import judged
 
 
@@ -89,21 +88,10 @@ def test_an_nchw_input_costs_what_an_nhwc_export_saves():
 
 def test_a_dynamic_batch_is_one_piece_of_advice():
     builder = GraphBuilder()
-    x = builder.conv(builder.input((1, 8, 8, 4)), 8)
-    builder.graph.inputs[0].shape_signature, x.shape_signature = (-1, 8, 8, 4), (-1, 8, 8, 8)
-
-    def integer(kind, inputs, shape, options):
-        result = builder.operator(kind, inputs, shape, options)
-        result.dtype, result.quantisation = np.dtype(np.int32), None
-        return result
-
-    shape = integer("SHAPE", [x], (4,), make_options("Shape", outType=2))
-    bounds = [builder.integers([value]) for value in (0, 1, 1)]
-    batch = integer("STRIDED_SLICE", [shape, *bounds], (), make_options("StridedSlice", shrinkAxisMask=1))
+    x = dynamic_batch(builder)
     y = builder.transpose_conv(x, 4)
     upsampling = builder.graph.operators.pop()
-    sizes = [batch, *map(builder.integers, y.shape[1:])]
-    upsampling.inputs[0] = integer("PACK", sizes, (4,), make_options("Pack", valuesCount=4))
+    upsampling.inputs[0] = computed_shape(builder, x, y.shape[1:])
     builder.graph.operators.append(upsampling)
     model = builder.build(y)
     (free,) = judged(model).advice
