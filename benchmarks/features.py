@@ -1,6 +1,7 @@
 """Times each feature of the command on a small and a large model, beside Vela's command and, if given, MLIA's."""
 
 import argparse
+import os
 import tempfile
 from pathlib import Path
 
@@ -24,6 +25,11 @@ def show(label, *timings):
     row(label, *(f"{timing.wall_s:.2f} s, {timing.peak_mb:.0f} MB" for timing in timings))
 
 
+def timed_mlia(mlia, *words):
+    """MLIA converts Keras models with whichever `python` is first on the path."""
+    return timed("env", f"PATH={mlia.absolute().parent}{os.pathsep}{os.environ['PATH']}", mlia.absolute(), *words)
+
+
 def compare_models(folder, mlia):
     models = [corpus() / f"models/{name}.tflite" for name in ("mlperf_resnet8_int8", "mobilenet_v2_224_int8")]
     header("Command", "ResNet-8", "MobileNetV2")
@@ -31,7 +37,7 @@ def compare_models(folder, mlia):
     if mlia:
         show(
             "`mlia check --performance`",
-            *(timed(mlia, "check", m, "-t", TARGET[1], "--performance", "-b", "vela") for m in models),
+            *(timed_mlia(mlia, "check", m, "-t", TARGET[1], "--performance", "-b", "vela") for m in models),
         )
     for options in ("--search off --no-verify", "--search off", "--search vela"):
         show(f"`run {options}`", *(timed(BIN / "npu-gate", "run", m, *TARGET, *options.split()) for m in models))
@@ -91,7 +97,7 @@ def main_job(folder, mlia):
         options = ("--pruning", "--pruning-target", 0.3, "--clustering", "--clustering-target", 32)
         show(
             "`mlia optimize`, pruned and clustered alike",
-            timed(mlia, "optimize", model, "-t", TARGET[1], "-b", "vela", *options),
+            timed_mlia(mlia, "optimize", model, "-t", TARGET[1], "-b", "vela", *options),
         )
 
 
