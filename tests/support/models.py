@@ -40,7 +40,7 @@ def computed_shape(builder, x, rest):
         result.dtype, result.quantisation = np.dtype(np.int32), None
         return result
 
-    shape = integer("SHAPE", [x], (4,), make_options("Shape", outType=2))
+    shape = integer("SHAPE", [x], (len(x.shape),), make_options("Shape", outType=2))
     bounds = [builder.integers([value]) for value in (0, 1, 1)]
     batch = integer("STRIDED_SLICE", [shape, *bounds], (), make_options("StridedSlice", shrinkAxisMask=1))
     sizes = [batch, *map(builder.integers, rest)]

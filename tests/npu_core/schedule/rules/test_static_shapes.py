@@ -1,8 +1,8 @@
 import numpy as np
 
-from npu_core.graph import GraphBuilder, Operator, Tensor, write_model
-from npu_core.graph.options import make_options
+from npu_core.graph import GraphBuilder, Tensor, write_model
 from npu_core.schedule.rules.static_shapes import RULE
+from tests.support.models import computed_shape
 from tests.support.rewriting import (
     judge_for,
     refusal,
@@ -10,28 +10,10 @@ from tests.support.rewriting import (
 )
 
 
-def batch_of(builder, x):
-    """What Keras writes for the size of the first axis."""
-    shape, batch = Tensor("shape", (len(x.shape),), np.dtype(np.int32)), Tensor("batch", (), np.dtype(np.int32))
-    bounds = [Tensor.constant(name, [value], np.int32) for name, value in (("begin", 0), ("end", 1), ("step", 1))]
-    builder.graph.operators += [
-        Operator("SHAPE", [x], [shape], make_options("Shape", outType=2)),
-        Operator("STRIDED_SLICE", [shape, *bounds], [batch], make_options("StridedSlice", shrinkAxisMask=1)),
-    ]
-    return batch
-
-
-def packed(builder, batch, sizes):
-    result = Tensor("packed", (1 + len(sizes),), np.dtype(np.int32))
-    values = [batch, *(Tensor.constant(f"size_{index}", size, np.int32) for index, size in enumerate(sizes))]
-    builder.graph.operators.append(Operator("PACK", values, [result], make_options("Pack", valuesCount=len(values))))
-    return result
-
-
 def test_a_transposed_convolution_of_unknown_batch_comes_onto_the_npu():
     builder = GraphBuilder()
     x = builder.conv(builder.input((1, 6, 6, 3)), 8)
-    shape = packed(builder, batch_of(builder, x), (12, 12, 4))
+    shape = computed_shape(builder, x, (12, 12, 4))
     y = builder.transpose_conv(x, 4)
     builder.graph.operators[-1].inputs[0] = shape
     model = builder.build(builder.conv(y, 4))
@@ -43,7 +25,7 @@ def test_a_transposed_convolution_of_unknown_batch_comes_onto_the_npu():
 def test_sizes_that_the_converter_could_not_infer_are_filled_in():
     builder = GraphBuilder()
     x = builder.input((1, 4, 4, 3))
-    flat = builder.operator("RESHAPE", [x, packed(builder, batch_of(builder, x), (48,))], (1, 48), None, x.q)
+    flat = builder.operator("RESHAPE", [x, computed_shape(builder, x, (48,))], (1, 48), None, x.q)
     y = builder.dense(flat, 5)
     flat.shape, flat.shape_signature = (1, 1), (-1, -1)
     assert rewritten(RULE, builder.build(y)).graph.operators[0].output.shape == (1, 48)
@@ -54,5 +36,5 @@ def test_a_shape_that_comes_from_an_input_is_refused():
     x, size = builder.input((1, 4, 4, 3)), Tensor("size", (2,), np.dtype(np.int32))
     builder.graph.inputs.append(size)
     flat = builder.operator("RESHAPE", [x, size], (1, 48), None, x.q)
-    again = builder.operator("RESHAPE", [flat, packed(builder, batch_of(builder, flat), (-1,))], (1, 48), None, x.q)
+    again = builder.operator("RESHAPE", [flat, computed_shape(builder, flat, (-1,))], (1, 48), None, x.q)
     assert "depend on the data" in refusal(RULE, builder.build(again))
