@@ -13,7 +13,7 @@ from npu_core.errors import InputError
 KNOWN_ERROR_PERCENT = 44.0
 """The furthest that a published timing is from our estimate of the NPU's cycles: see benchmarks/latency.py."""
 STREAM_ERROR_PERCENT = 47.0
-"""The same, for cycles that are counted from a command stream."""
+"""No less than the same, for cycles that are counted from a command stream."""
 
 LEAST_MODELS = 3
 _PLAUSIBLE_RATIO = 10
