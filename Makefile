@@ -6,7 +6,7 @@ EXTRAS := tensorflow,kubeflow,airflow,s3,mlflow,demo,dev
 export UV_COMPILE_BYTECODE := 1
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: install demo test integration lint bench lock
+.PHONY: install demo test integration lint bench generated lock
 
 install: $(VENV)/.installed
 
@@ -34,6 +34,11 @@ lint: install
 
 bench: install
 	$(BIN)/python -m benchmarks
+
+generated: install
+	$(BIN)/python -m npu_gate.report.schema > docs/report.schema.json
+	$(BIN)/python -m npu_gate.settings.reference docs/configuration.md
+	$(BIN)/python -m npu_gate.kubeflow pipelines/kubeflow
 
 LOCK := $(BIN)/uv pip compile --quiet pyproject.toml --python-version 3.11 --universal --no-header --no-annotate
 lock:

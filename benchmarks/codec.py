@@ -7,7 +7,7 @@ from ethosu import mlw_codec
 from benchmarks._shared import corpus, header, row
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaOptions
-from npu_core.weights import decode_weights, encode_stream, encode_weights
+from npu_core.weights.codec import decode_weights, encode_stream, encode_weights
 from tests.support.streams import shipped_weights
 
 NPUS = ["ethos-u55-128", "ethos-u65-512", "ethos-u85-256"]

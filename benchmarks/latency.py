@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from benchmarks._shared import corpus, header, row
 from npu_core.estimate import Judge
-from npu_core.estimate.calibration import LEAST_MODELS, Timing, calibrate, measured_cycles
 from npu_core.estimate.stream import estimate_streams
+from npu_core.estimate.timing_correction import LEAST_MODELS, Timing, calibrate, measured_cycles
 from npu_core.target import resolve_target
 from npu_core.vela.compiled import read_compiled
 

@@ -9,7 +9,7 @@ from npu_core.estimate.stream import estimate_streams
 from npu_core.graph import read_model, write_model
 from npu_core.graph.compare import same_outputs
 from npu_core.graph.edges import drop_float_edges
-from npu_core.schedule.rules.selection import select_rewrites
+from npu_core.schedule.rule_selection import select_rewrites
 from npu_core.target import resolve_target
 from npu_core.vela.compiled import read_compiled
 from tests.support import architectures

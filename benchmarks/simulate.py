@@ -7,17 +7,17 @@ import time
 import numpy as np
 
 from benchmarks._shared import BIN, corpus, header, row, timed
-from npu_core.cache import Cache
-from npu_core.errors import NpuGateError
 from npu_core.estimate import Goal, Judge
 from npu_core.graph.compare import probes_for
 from npu_core.hardware.operations import Compute, Dma
 from npu_core.schedule.search import search
 from npu_core.simulate import Simulator
 from npu_core.simulate.verify import probes, verify
+from npu_core.support.cache import Cache
+from npu_core.support.errors import NpuGateError
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler
-from npu_gate.stages.verify import Verifier, verify_compiled
+from npu_gate.checks.verifier import Verifier, verify_compiled
 from tests.support.tampering import NO_OPERATION, commands, flip_constant, overwrite, set_register
 
 TARGETS = ("ethos-u55-128", "ethos-u65-512", "ethos-u85-256")

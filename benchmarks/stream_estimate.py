@@ -6,8 +6,8 @@ import statistics
 
 from benchmarks._shared import corpus, header, row
 from benchmarks.latency import BOARDS
-from npu_core.estimate.calibration import measured_cycles
 from npu_core.estimate.stream import estimate_streams
+from npu_core.estimate.timing_correction import measured_cycles
 from npu_core.graph import read_model, write_model
 from npu_core.schedule.rules import RULES
 from npu_core.target import resolve_target

@@ -7,8 +7,8 @@ from typing import Literal
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph import Array
+from npu_core.support.errors import InputError
 
 Metric = Literal["top1", "agreement", "signal", "custom"]
 UserMetric = Callable[[list[Array], Array | None], object]

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from npu_gate import Settings
+from npu_gate.settings import OPTIONS
+from npu_gate.settings.reference import with_current_tables
 from tests.support.command import BIN
 from tests.support.models import classifier, labelled_samples
 
@@ -50,8 +51,8 @@ def test_the_examples_run(page, saved, tmp_path):
 
 def test_every_setting_is_documented_as_the_command_describes_it():
     page = (ROOT / "docs/configuration.md").read_text()
-    documented = dict(re.findall(r"^\| `([a-z_]+)` \|.*\| (.*) \|$", page, re.MULTILINE))
-    assert documented == {name: field.description for name, field in Settings.model_fields.items()}
+    assert page == with_current_tables(page), "run `make generated`"
+    assert all(f"| `{name}` |" in page for name in OPTIONS)
 
 
 def test_every_link_leads_somewhere_and_the_readme_lists_every_page():

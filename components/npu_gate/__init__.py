@@ -9,31 +9,28 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from npu_core.errors import InputError, NpuGateError, ToolError
+    from npu_core.support.errors import InputError, NpuGateError, ToolError
+    from npu_gate.pipeline.inspect import inspect_model
+    from npu_gate.pipeline.releases import fetch, rollback, versions
+    from npu_gate.pipeline.run import Outcome, run
+    from npu_gate.pipeline.single import compile_model, compress, gate, quantise
     from npu_gate.report.model import Report
     from npu_gate.settings import Settings
-    from npu_gate.stages.compile import compile_model
-    from npu_gate.stages.compress import compress
-    from npu_gate.stages.gate import gate
-    from npu_gate.stages.inspect import inspect_model
     from npu_gate.stages.publish import Published, publish
-    from npu_gate.stages.quantise import quantise
-    from npu_gate.stages.releases import fetch, rollback, versions
-    from npu_gate.stages.run import Outcome, run
-    from npu_gate.stages.verdict import GateFailed
-    from npu_gate.stages.work import Work
+    from npu_gate.workspace.artifact import ModelArtifact
+    from npu_gate.workspace.verdict import GateFailed
 
 __version__ = "0.1.0"
 __all__ = [
     "GateFailed",
     "InputError",
+    "ModelArtifact",
     "NpuGateError",
     "Outcome",
     "Published",
     "Report",
     "Settings",
     "ToolError",
-    "Work",
     "compile_model",
     "compress",
     "fetch",
@@ -47,19 +44,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "npu_core.errors": ("InputError", "NpuGateError", "ToolError"),
+    "npu_core.support.errors": ("InputError", "NpuGateError", "ToolError"),
     "npu_gate.report.model": ("Report",),
     "npu_gate.settings": ("Settings",),
-    "npu_gate.stages.compile": ("compile_model",),
-    "npu_gate.stages.compress": ("compress",),
-    "npu_gate.stages.gate": ("gate",),
-    "npu_gate.stages.inspect": ("inspect_model",),
+    "npu_gate.pipeline.single": ("compile_model", "compress", "gate", "quantise"),
+    "npu_gate.pipeline.inspect": ("inspect_model",),
     "npu_gate.stages.publish": ("Published", "publish"),
-    "npu_gate.stages.releases": ("fetch", "rollback", "versions"),
-    "npu_gate.stages.quantise": ("quantise",),
-    "npu_gate.stages.run": ("Outcome", "run"),
-    "npu_gate.stages.verdict": ("GateFailed",),
-    "npu_gate.stages.work": ("Work",),
+    "npu_gate.pipeline.releases": ("fetch", "rollback", "versions"),
+    "npu_gate.pipeline.run": ("Outcome", "run"),
+    "npu_gate.workspace.verdict": ("GateFailed",),
+    "npu_gate.workspace.artifact": ("ModelArtifact",),
 }
 
 

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from npu_core.errors import require_extra
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, write_model
 from npu_core.graph.options import ACTIVATIONS, PADDINGS, make_options
+from npu_core.support.errors import require_extra
+from npu_gate.pipeline.run import Outcome, run
 from npu_gate.settings import Settings
-from npu_gate.stages.folder import write_whole
-from npu_gate.stages.run import Outcome, run
+from npu_gate.workspace.output import write_whole
 
 log = logging.getLogger(__name__)
 

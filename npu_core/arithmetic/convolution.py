@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from npu_core.arithmetic.scaling import Requantiser, nudges
 from npu_core.arithmetic.window import Window
+from npu_core.support.integers import ceil_div
 
 _INT16, _INT32 = 1 << 15, 1 << 31
 
@@ -106,7 +107,7 @@ class _Compiled:
         self._dtype = np.dtype(scaler.dtype if scaler else np.int32)
         self._channels, height, width, inputs = weights.shape
         self._depth = self._channels if depthwise else inputs
-        self._groups = -(-self._channels // LANES)
+        self._groups = ceil_div(self._channels, LANES)
 
         # An odd input channel pairs with whatever follows it in memory, under a weight of zero.
         slots, factor = (1, np.int32) if depthwise else (inputs + inputs % 2, np.int16)
@@ -142,7 +143,7 @@ class _Compiled:
         self._window.pad(x, self._zero_point, image[: samples * size].reshape(samples, height, width, self._depth))
 
         pixels, tile = samples * len(self._origins), self._kernel.tile_pixels
-        tiles = -(-pixels // tile)
+        tiles = ceil_div(pixels, tile)
         origins = np.zeros(tiles * tile, np.int64)
         np.add.outer(np.arange(samples) * size, self._origins, out=origins[:pixels].reshape(samples, -1))
         out = np.empty((tiles * tile, self._groups * self._lanes), self._dtype)

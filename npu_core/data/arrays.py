@@ -12,7 +12,7 @@ import numpy as np
 
 from npu_core.data.names import label_column
 from npu_core.data.source import Array, Shape, Source, check_read_size, reading
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 _SKIP_BYTES = 1 << 20
 

@@ -18,8 +18,8 @@ from npu_core.data.images import SUFFIXES, ImageSource, visible_files
 from npu_core.data.labels import check_labels, class_indices
 from npu_core.data.names import input_columns
 from npu_core.data.source import Array, Source, reading
-from npu_core.errors import InputError
 from npu_core.graph import Graph, Tensor
+from npu_core.support.errors import InputError
 
 logger = logging.getLogger(__name__)
 

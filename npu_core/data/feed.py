@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from npu_core.data.source import Array, Shape
-from npu_core.errors import InputError
 from npu_core.graph import Tensor
+from npu_core.support.errors import InputError
 
 #: Calibration clips outliers on purpose; a wrong scale or offset clips far more of the non-zero values than this.
 _MAX_CLIPPED_SHARE = 0.2

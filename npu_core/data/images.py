@@ -7,7 +7,7 @@ from typing import IO
 import numpy as np
 
 from npu_core.data.source import Array, Shape, Source, reading
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".ppm", ".pgm", ".tif", ".tiff"}
 #: Pillow goes by content, and for some other formats it starts external programs.

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npu_core.data.source import Array
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 
 def class_indices(targets: Array, path: Path) -> NDArray[np.int64] | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 _LABEL_WORDS = {"y", "ys", "label", "labels", "target", "targets", "class", "classes", "gt", "truth"}
 _INPUT_WORDS = {"x", "xs", "input", "inputs", "image", "images", "img", "imgs", "data", "features", "samples"}

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]

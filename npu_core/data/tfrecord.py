@@ -16,7 +16,7 @@ from npu_core.data.example import TENSOR_TYPES, message_class
 from npu_core.data.images import decode_image
 from npu_core.data.names import label_column
 from npu_core.data.source import Array, Shape, Source, check_read_size, reading
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 _KIND = "a TFRecord file"
 _IMAGE_SIGNATURES = (

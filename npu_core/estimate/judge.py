@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from npu_core.estimate.figures import Figures, estimate_figures
 from npu_core.estimate.goal import Goal
-from npu_core.limits import jobs
+from npu_core.support.limits import jobs
 from npu_core.target import Target
 from npu_core.vela import Build, Compiler, VelaError, VelaOptions
 from npu_core.vela.compiled import read_compiled

@@ -4,6 +4,7 @@ The sizes follow the allocations in its micro_allocator.cc and its kernels' Prep
 """
 
 from npu_core.graph import Operator, Tensor
+from npu_core.support.integers import round_up
 from npu_core.vela.compiled import CompiledModel
 
 _ALIGNMENT = 16
@@ -18,7 +19,7 @@ _VARIABLE_BYTES = 32  # a resource variable's record
 
 
 def _aligned(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
+    return round_up(size, _ALIGNMENT)
 
 
 def tensor_bytes(compiled: CompiledModel) -> int:

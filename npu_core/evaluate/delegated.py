@@ -9,9 +9,9 @@ from functools import lru_cache
 import numpy as np
 
 from npu_core.arithmetic import look_up, look_up_pairs
-from npu_core.errors import InputError
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, write_model
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.support.errors import InputError
 
 Function = Callable[..., Array]
 """Takes the values of an operator's `activations` and gives its one output, all with a leading sample axis."""

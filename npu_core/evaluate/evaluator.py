@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.evaluate.delegated import on_reference_kernels
 from npu_core.evaluate.layers import quick_form
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, read_model, write_model
 from npu_core.graph.reference import ReferenceRunner
-from npu_core.limits import jobs
+from npu_core.support.errors import InputError
+from npu_core.support.limits import jobs
 
 _BATCH_VALUES = 2**19  # in the largest tensor of a batch
 _MAX_BATCH = 256

@@ -7,6 +7,7 @@ import numpy as np
 from npu_core.graph.model import Array, Graph, Tensor
 from npu_core.graph.read import read_model
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.support.integers import ceil_div
 
 _GRAINS = (1, 4, 16, 2, 8)
 
@@ -22,7 +23,7 @@ def probe_inputs(tensors: Sequence[Tensor], count: int = 3, seed: int = 0) -> li
 
 def _noise(tensor: Tensor, grain: int, random: np.random.Generator) -> Array:
     inner = range(1, len(tensor.shape) - 1)
-    coarse = tuple(-(-size // grain) if axis in inner else size for axis, size in enumerate(tensor.shape))
+    coarse = tuple(ceil_div(size, grain) if axis in inner else size for axis, size in enumerate(tensor.shape))
     noise: Array
     if tensor.dtype.kind in "iu" and (tensor.quantisation or tensor.dtype.itemsize == 1):
         limits = np.iinfo(tensor.dtype)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from npu_core import limits
-from npu_core.errors import InputError
 from npu_core.graph.model import ABSENT, Array, Graph, Model, Operator, Quantisation, Signature, Tensor
 from npu_core.graph.schema import DTYPES, FILE_IDENTIFIER, OPAQUE, OPERATOR_KINDS, TYPE_NAMES, schema
+from npu_core.support import limits
+from npu_core.support.errors import InputError
 
 
 def is_tflite(head: bytes) -> bool:

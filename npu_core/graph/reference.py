@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph.model import Array
 from npu_core.graph.read import read_model
 from npu_core.graph.softmax_guard import with_safe_softmax
 from npu_core.graph.write import write_model
+from npu_core.support.errors import InputError
 
 
 class ReferenceRunner:

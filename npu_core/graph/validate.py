@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph.model import ABSENT, Graph, Model, Tensor
+from npu_core.support.errors import InputError
 
 
 def validate(model: Model) -> None:

@@ -15,7 +15,6 @@ from enum import StrEnum, auto
 from itertools import product
 from typing import NamedTuple
 
-from npu_core.errors import InputError
 from npu_core.hardware.operations import (
     BRICK_DEPTH,
     POINT_KERNEL,
@@ -28,7 +27,9 @@ from npu_core.hardware.operations import (
     Volume,
 )
 from npu_core.hardware.payload import Family, NpuConfig
-from npu_core.weights.codec.layout import round_up, usual_layout
+from npu_core.support.errors import InputError
+from npu_core.support.integers import ceil_div, round_up
+from npu_core.weights.codec.layout import usual_layout
 
 MAX_BLOCK = Volume(32, 64, 128)
 SUBKERNEL = 8
@@ -154,7 +155,7 @@ def input_area(block: Volume, kernel: Kernel, upscale: Upscale) -> tuple[int, in
     spare = upscale is Upscale.NEAREST
     rows = (block.height - 1) * kernel.stride_y + min(kernel.dilated_height, SUBKERNEL) + spare
     columns = (block.width - 1) * kernel.stride_x + min(kernel.dilated_width, SUBKERNEL) + spare
-    return -(-rows // factor), -(-columns // factor)
+    return ceil_div(rows, factor), ceil_div(columns, factor)
 
 
 def loaded_depth(ifm_depth: int, ifm_bits: int, part_kernel_first: bool) -> int:
@@ -163,7 +164,7 @@ def loaded_depth(ifm_depth: int, ifm_bits: int, part_kernel_first: bool) -> int:
 
 
 def _doubled_banks(size_bytes: int, multiple: int) -> int:
-    return round_up(2 * -(-size_bytes // _BANK_BYTES), multiple)
+    return round_up(2 * ceil_div(size_bytes, _BANK_BYTES), multiple)
 
 
 def fit_block(config: NpuConfig, workload: Workload, block: Volume) -> BlockLayout | None:
@@ -219,9 +220,9 @@ def find_block(config: NpuConfig, workload: Workload) -> BlockLayout | None:
 
 
 def _effort(work: Workload, layout: BlockLayout) -> tuple[int, int, int]:
-    down, across, deep = (-(-size // part) for size, part in zip(work.ofm, layout.block, strict=True))
+    down, across, deep = (ceil_div(size, part) for size, part in zip(work.ofm, layout.block, strict=True))
     kernel, mixes = work.kernel, work.kind is Kind.CONVOLUTION
-    subkernels = -(-kernel.dilated_height // SUBKERNEL) * -(-kernel.dilated_width // SUBKERNEL)
+    subkernels = ceil_div(kernel.dilated_height, SUBKERNEL) * ceil_div(kernel.dilated_width, SUBKERNEL)
     inputs = layout.input_block.height * layout.input_block.width * work.ifm_depth * subkernels * (deep if mixes else 1)
     taps = kernel.height * kernel.width if work.kind in (Kind.CONVOLUTION, Kind.DEPTHWISE) else 0
     weights = taps * work.ofm.depth * (work.ifm_depth if mixes else 1)

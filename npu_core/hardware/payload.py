@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from enum import StrEnum
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 _CONFIG, _COMMAND_STREAM, _READ_APB, _DUMP_SHRAM, _NOP = 1, 2, 3, 4, 5
 _LOCAL_ADDRESSING = 2

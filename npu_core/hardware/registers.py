@@ -18,6 +18,7 @@ from npu_core.hardware.operations import (
     Volume,
 )
 from npu_core.hardware.payload import StreamError
+from npu_core.support.integers import ceil_div
 
 T = TypeVar("T")
 _ADDRESS_BITS = 40
@@ -153,4 +154,4 @@ class Registers:
         if height < 0 or width < 0:
             raise StreamError(f"its padding, {tuple(padding)}, is larger than the area that its kernel covers")
         depth = self["IFM_DEPTH_M1"] + 1 if reads_all_channels else shape.depth
-        return kernel, padding, upscale, Volume(-(-height // factor), -(-width // factor), depth)
+        return kernel, padding, upscale, Volume(ceil_div(height, factor), ceil_div(width, factor), depth)

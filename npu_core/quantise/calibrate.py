@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from npu_core.data import Dataset
-from npu_core.errors import InputError
 from npu_core.evaluate import Evaluator
 from npu_core.graph import Array, Graph, Model, read_model, schema, write_model
 from npu_core.graph.edges import drop_float_edges
@@ -15,6 +14,7 @@ from npu_core.quantise.clusters import restore_clusters
 from npu_core.quantise.observe import Observations, calibration_subset, observe, one_by_one, thinned
 from npu_core.quantise.prepare import name_edges_like
 from npu_core.quantise.request import Precision
+from npu_core.support.errors import InputError
 
 #: The types of activations and biases.
 _TYPES = {"int8": ("int8", "int32"), "int16x8": ("int16", "int64")}

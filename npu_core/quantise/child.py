@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any, TypeVar
 
-from npu_core.errors import NpuGateError, ToolError
+from npu_core.support.errors import NpuGateError, ToolError
 
 logger = logging.getLogger(__name__)
 Result = TypeVar("Result")

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from npu_core import limits
-from npu_core.errors import InputError
 from npu_core.graph.read import is_tflite
+from npu_core.support import limits
+from npu_core.support.errors import InputError
 
 SourceFormat = Literal["tflite", "h5", "keras", "saved_model"]
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from npu_core.data import Dataset
-from npu_core.errors import InputError
 from npu_core.graph import Array, Graph, Tensor
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.support.errors import InputError
 
 logger = logging.getLogger(__name__)
 

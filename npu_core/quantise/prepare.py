@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph import Graph, Model, Operator
 from npu_core.graph.options import make_options
 from npu_core.quantise.request import Precision
+from npu_core.support.errors import InputError
 
 
 def prepare_float_model(model: Model, precision: Precision) -> None:

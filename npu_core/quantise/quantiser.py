@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npu_core.data import Dataset
-from npu_core.errors import InputError, require_extra
 from npu_core.graph import Model, read_model, write_model
 from npu_core.graph.edges import drop_float_edges
 from npu_core.quantise.calibrate import calibrate_and_quantise, missing_calibration
 from npu_core.quantise.child import run_in_child
 from npu_core.quantise.clusters import clustered_kernels, restore_clusters
+from npu_core.quantise.coverage import arithmetic, float_notes
 from npu_core.quantise.formats import SourceFormat, source_format
 from npu_core.quantise.framework import convert
 from npu_core.quantise.prepare import fix_batch, name_edges_like, prepare_float_model
 from npu_core.quantise.request import Conversion, Precision, Request, Training
-from npu_core.quantise.survey import arithmetic, float_notes
+from npu_core.support.errors import InputError, require_extra
 
 logger = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from npu_core.data import Dataset
-from npu_core.errors import InputError
 from npu_core.graph import Array
 from npu_core.quantise.clusters import MAX_CLUSTERS
 from npu_core.quantise.formats import SourceFormat
+from npu_core.support.errors import InputError
 
 Precision = Literal["int8", "int16x8"]
 

@@ -17,6 +17,7 @@ from enum import StrEnum
 from npu_core.graph import Graph, Operator, Tensor
 from npu_core.graph.options import PADDINGS
 from npu_core.hardware.operations import BRICK_DEPTH as BRICK_DEPTH
+from npu_core.support.integers import round_up
 from npu_core.target.npu import Family
 
 SHALLOW = "Vela reshapes elementwise work on fewer than 8 channels"
@@ -60,7 +61,7 @@ class Placement:
 def stored_bytes(shape: Sequence[int], item_bytes: int, layout: Layout) -> int:
     *outer, depth = shape or (1,)
     if layout is Layout.NHCWB16:
-        depth = -(-depth // BRICK_DEPTH) * BRICK_DEPTH
+        depth = round_up(depth, BRICK_DEPTH)
     return math.prod(outer) * depth * item_bytes
 
 

@@ -16,6 +16,7 @@ from npu_core.hardware.blocks import MAX_BLOCK, SUBKERNEL, Workload, fit_block, 
 from npu_core.hardware.operations import Kernel, Kind, Volume
 from npu_core.hardware.payload import Family, NpuConfig
 from npu_core.schedule.layout import BRICK_DEPTH, Layout, stored_bytes
+from npu_core.support.integers import ceil_div
 from npu_core.target import Target
 
 Shape = tuple[int, int, int]
@@ -51,7 +52,7 @@ class Block(NamedTuple):
 
 
 def _steps(size: int, unit: int) -> int:
-    return -(-size // unit)
+    return ceil_div(size, unit)
 
 
 def _config(target: Target) -> NpuConfig:
@@ -113,7 +114,7 @@ def _chosen_block(config: NpuConfig, x: Shape, y: Shape, bits: int, kernel: Kern
     if not len(blocks):
         return None
     # Vela wants the fewest fetches of inputs and weights, and halves the count if the input fits in two blocks.
-    counts, shares = -(-np.array(y) // blocks[:, :3]), np.array(y) / blocks[:, :3]
+    counts, shares = ceil_div(np.array(y), blocks[:, :3]), np.array(y) / blocks[:, :3]
     weights = kernel.height * kernel.width * counts[:, 0] * counts[:, 1] * (1 if depthwise else y[2])
     inputs = blocks[:, 3] * blocks[:, 4] * _subkernels(kernel) * shares[:, 0] * shares[:, 1]
     fetches = weights + inputs * (1 if depthwise else counts[:, 2])

@@ -5,17 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from npu_core.errors import InputError
 from npu_core.estimate import Candidate, Goal, Judge
 from npu_core.graph import Model, read_model
-from npu_core.schedule.floor import sram_floor
-from npu_core.schedule.rules.selection import Step, select_rewrites
+from npu_core.schedule.equivalence import Original
+from npu_core.schedule.lower_bound import sram_floor
+from npu_core.schedule.rule_selection import Step, select_rewrites
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.planner import Estimate
-from npu_core.schedule.tiling.shortlist import Shortlist
+from npu_core.schedule.tiling.ranker import Shortlist
 from npu_core.schedule.tiling.trials import Effort, Trials
 from npu_core.schedule.tiling.variant import Variant, with_rewrite
-from npu_core.schedule.verify import Original
+from npu_core.support.errors import InputError
 from npu_core.vela import VelaError, VelaOptions
 
 _log = logging.getLogger(__name__)

@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import numpy as np
 
-from npu_core import limits
 from npu_core.graph import Array, Graph, Tensor
 from npu_core.hardware.operations import INTERNAL_REGION
 from npu_core.hardware.payload import NpuConfig
 from npu_core.simulate.errors import Fault, Unsupported
 from npu_core.simulate.memory import Memory, Region
+from npu_core.support import limits
 from npu_core.vela.compiled import CompiledModel, NpuCall
 
 _NPU_REGIONS = 8

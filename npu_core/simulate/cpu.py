@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from npu_core.errors import InputError
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.simulate.errors import Unsupported
+from npu_core.support.errors import InputError
 
 
 class CpuKernel:

@@ -1,6 +1,6 @@
 """The ways in which a simulation ends without outputs."""
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 
 class Fault(InputError):

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph import Array
 from npu_core.hardware.listing import describe
 from npu_core.hardware.operations import Branch, Compute, Dma, FeatureMap, Kind, Program, Stop, Storage, Wait
@@ -22,6 +21,7 @@ from npu_core.simulate.runs import join_runs
 from npu_core.simulate.spatial import pool, resize, upscaled
 from npu_core.simulate.steps import Step, prepare
 from npu_core.simulate.transfer import transfer
+from npu_core.support.errors import InputError
 
 MAX_BACKWARD_BRANCHES = 10_000
 

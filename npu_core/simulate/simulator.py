@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph import Array, Graph, Operator, Tensor
 from npu_core.hardware.decode import decode
 from npu_core.hardware.operations import Compute, Program
@@ -16,6 +15,7 @@ from npu_core.simulate.constants import Constants
 from npu_core.simulate.cpu import CpuKernel
 from npu_core.simulate.errors import Fault, SamplesDiverge, Unsupported
 from npu_core.simulate.npu import MAX_BACKWARD_BRANCHES, Npu
+from npu_core.support.errors import InputError
 from npu_core.vela.compiled import read_compiled
 
 # A batch spreads the cost of walking the stream, until its memory and its 64-bit intermediates outgrow these.

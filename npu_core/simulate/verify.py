@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph import Array, Graph
 from npu_core.graph.compare import probes_for
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.simulate.errors import Fault, Unsupported
 from npu_core.simulate.simulator import Simulator
+from npu_core.support.errors import InputError
 
 _PROBE_VALUES = 2**22
 _MOST_PROBES = 5

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from npu_core import units
-from npu_core.errors import InputError
-from npu_core.suggest import suggest
+from npu_core.support import units
+from npu_core.support.errors import InputError
+from npu_core.support.suggest import suggest
 from npu_core.target.npu import NPUS
 from npu_core.target.system import ARM_CONFIG
 

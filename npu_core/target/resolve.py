@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 from npu_core.target.npu import NPUS, Npu
 from npu_core.target.profiles import Profile, builtin_profile, builtin_profiles, canonical_name, read_profile, read_text
 from npu_core.target.system import ARM_CONFIG, System, load_system, section_names

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from npu_core.errors import InputError
-from npu_core.suggest import suggest
+from npu_core.support.errors import InputError
+from npu_core.support.suggest import suggest
 from npu_core.target.npu import Npu
 
 ARM_CONFIG = "Arm/vela.ini"

@@ -4,7 +4,7 @@ import csv
 import tempfile
 from pathlib import Path
 
-from npu_core.child import ChildError, run_child
+from npu_core.support.process import ChildError, run_child
 from npu_core.target import Target
 from npu_core.vela.build import Build, refusals_in
 from npu_core.vela.options import VelaOptions, command_arguments

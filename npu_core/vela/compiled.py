@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph import Model, Operator, Tensor, read_model
 from npu_core.graph.schema import OFFLINE_PLAN
+from npu_core.support.errors import InputError
 from npu_core.target.npu import NPUS, Npu
 
 NPU_OPERATOR = "ethos-u"

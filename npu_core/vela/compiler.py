@@ -7,8 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import npu_core
-from npu_core.cache import Cache, content_key
-from npu_core.child import ChildError, run_child
+from npu_core.support.cache import Cache, content_key
+from npu_core.support.process import ChildError, run_child
 from npu_core.target import Target
 from npu_core.vela.build import Build, build_from_reply
 from npu_core.vela.options import VelaOptions, core_arguments

@@ -23,7 +23,7 @@ def main() -> None:
     sys.path[:0], model, architecture, system, options = marshal.loads(sys.stdin.buffer.read())
     from ethosu import regor
 
-    from npu_core.lifeline import attach
+    from npu_core.support.parent_watch import attach
 
     reply = attach()
     try:

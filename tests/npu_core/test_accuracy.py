@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import binomtest
 
 from npu_core.accuracy import measure_accuracy
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 
 def scores(classes, count=4):

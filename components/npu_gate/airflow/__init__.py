@@ -6,7 +6,7 @@ Names load on first use, because Airflow imports this package while it is still 
 from importlib import import_module
 from typing import Any
 
-from npu_core.errors import require_extra
+from npu_core.support.errors import require_extra
 from npu_gate import __version__
 
 _STAGES = ("Quantise", "Compress", "Compile", "Gate", "Verdict", "Publish")

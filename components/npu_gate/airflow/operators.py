@@ -12,7 +12,7 @@ from urllib.parse import quote
 from airflow.sdk import Asset, BaseHook, BaseOperator, BaseOperatorLink
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
-from npu_core.errors import NpuGateError, ToolError
+from npu_core.support.errors import NpuGateError, ToolError
 from npu_gate.stores.urls import is_url, joined, redacted
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from npu_gate.airflow.pod import StepPod
     from npu_gate.settings import Settings
-    from npu_gate.stages.branches import Branch
+    from npu_gate.workspace.branches import Branch
 
 RELEASE = Asset("npu-gate-release")
 """Gets an event for each publication, unless the operator is given another asset."""
@@ -103,7 +103,7 @@ class StageOperator(BaseOperator):
     def _run(
         self, context: "Context", settings: "Settings", branches: Sequence["Branch"] = (), out: str | None = None
     ) -> dict[str, Any]:
-        from npu_gate.stages.steps import Step
+        from npu_gate.pipeline.steps import Step
 
         if not (self._sources() and (out or self.out)):
             raise AirflowFailException(f"{self.task_id} needs a model to read and a place to write, and one is empty.")
@@ -122,7 +122,7 @@ class QuantiseOperator(StageOperator):
     stage = "quantise"
 
     def _execute(self, context: "Context", settings: "Settings") -> list[dict[str, Any]]:
-        from npu_gate.stages.branches import name_models, plan_branches
+        from npu_gate.workspace.branches import name_models, plan_branches
 
         names = list(name_models(self._sources()))
         branches = plan_branches(names, settings) if settings.target or self._is_mapped_over() else []
@@ -144,7 +144,7 @@ class BranchOperator(StageOperator):
         self.branch = branch
 
     def _execute(self, context: "Context", settings: "Settings") -> dict[str, Any]:
-        from npu_gate.stages.branches import Branch
+        from npu_gate.workspace.branches import Branch
 
         branches = [Branch(**self.branch)] if self.branch else []
         out = redacted(joined(self.out, *(branch.folder for branch in branches)))
@@ -194,7 +194,7 @@ class VerdictOperator(StageOperator):
         self.branches, self.browse_url = branches, browse_url
 
     def _execute(self, context: "Context", settings: "Settings") -> dict[str, Any]:
-        from npu_gate.stages.branches import Branch
+        from npu_gate.workspace.branches import Branch
 
         result = self._run(context, settings, [Branch(**branch) for branch in self.branches])
         _link_report(context, self.out, self.browse_url, "")

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 from airflow.providers.cncf.kubernetes.operators.pod import KubernetesPodOperator
 from kubernetes.client import models as k8s
 
-from npu_core.errors import InputError, ToolError
-from npu_gate.stages.steps import Step
-from npu_gate.stages.verdict import GateFailed
+from npu_core.support.errors import InputError, ToolError
+from npu_gate.pipeline.steps import Step
 from npu_gate.stores.urls import is_url
+from npu_gate.workspace.verdict import GateFailed
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 
-from npu_core.errors import InputError, NpuGateError
+from npu_core.support.errors import InputError, NpuGateError
 from npu_gate import __version__
 
 # Each module has `<command>_arguments(parser)`, and `<command>_command(arguments)`, which returns the exit status.
@@ -78,7 +78,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _withdraw_verdict(words: list[str]) -> None:
     """A command that cannot be parsed must not leave an earlier run's pass in its --out."""
-    from npu_gate.stages.remote import withdraw
+    from npu_gate.workspace.remote import withdraw
 
     lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     lenient.add_argument("--out", nargs="?")
@@ -89,7 +89,7 @@ def _withdraw_verdict(words: list[str]) -> None:
 
 def _refuse_unknown(unknown: list[str], command: argparse.ArgumentParser) -> None:
     if unknown:
-        from npu_core.suggest import suggest
+        from npu_core.support.suggest import suggest
 
         word = unknown[0].partition("=")[0]
         if not word.startswith("-"):

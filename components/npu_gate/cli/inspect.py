@@ -3,7 +3,7 @@
 import argparse
 import json
 
-from npu_gate.cli.options import ALL_GROUPS, add_settings, settings_from
+from npu_gate.cli.options import add_settings, settings_from
 from npu_gate.cli.progress import erase_progress
 
 
@@ -12,13 +12,13 @@ def inspect_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="List every layer, however many there are.")
     parser.add_argument("--json", action="store_true", help="Print the reports as JSON.")
     parser.epilog = "Here --search defaults to vela and --verify to off. The exit status is 0 whatever the budgets."
-    add_settings(parser, *(group for group in ALL_GROUPS if group != "release"))
+    add_settings(parser, without=("release",))
 
 
 def inspect_command(arguments: argparse.Namespace) -> int:
+    from npu_gate.pipeline.inspect import inspect_model
     from npu_gate.report.inspection import render_inspection
     from npu_gate.report.terminal import screen_width, show
-    from npu_gate.stages.inspect import inspect_model
 
     found = inspect_model(arguments.model, settings_from(arguments))
     erase_progress()

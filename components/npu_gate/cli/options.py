@@ -1,35 +1,31 @@
 """Command-line options, made from the settings' schema."""
 
 import argparse
-from typing import Any, cast
 
-from npu_core.errors import InputError
-from npu_gate.settings import Settings
-
-_REPEATABLE = ("target", "optional_target", "layers", "firmware_operators", "max_growth")
-ALL_GROUPS = ("target", "budgets", "data", "quantise", "compress", "compile", "release", "general")
+from npu_core.support.errors import InputError
+from npu_gate.settings import GROUPS, OPTIONS, Settings
 
 
-def add_settings(parser: argparse.ArgumentParser, *groups: str) -> None:
+def add_settings(parser: argparse.ArgumentParser, *, without: tuple[str, ...] = ()) -> None:
+    """Adds an option for each setting, except those of the groups in `without`."""
     parser.add_argument("--config", metavar="FILE", help="YAML with the same settings; options override it.")
-    sections = {name: parser.add_argument_group(name) for name in groups or ALL_GROUPS}
-    for name, field in Settings.model_fields.items():
-        extra = cast(dict[str, Any], field.json_schema_extra)
-        if section := sections.get(extra["group"]):
-            flag, text = "--" + name.replace("_", "-"), (field.description or "").replace("%", "%%")
+    for group in (group for title, group in GROUPS.items() if title not in without):
+        section = parser.add_argument_group(group.title)
+        for name, field in group.model_fields.items():
+            flag, text = "--" + name.replace("_", "-"), OPTIONS[name].description.replace("%", "%%")
             if field.annotation is bool:
                 text += " On by default." if field.default else ""
                 section.add_argument(flag, action=argparse.BooleanOptionalAction, help=text)
             else:
                 text += f" Default: {field.default}." if field.default else ""
-                section.add_argument(flag, action="append", metavar=extra["value"], help=text)
+                section.add_argument(flag, action="append", metavar=OPTIONS[name].value, help=text)
 
 
 def settings_from(arguments: argparse.Namespace) -> Settings:
     given: dict[str, object] = {}
     for name in Settings.model_fields:
         value = getattr(arguments, name, None)
-        if isinstance(value, list) and name not in _REPEATABLE:
+        if isinstance(value, list) and not OPTIONS[name].repeatable:
             if len(set(value)) > 1:
                 raise InputError(f"--{name.replace('_', '-')} is given twice ({' and '.join(value)}). Keep one.")
             value = value[0]
@@ -40,7 +36,7 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 def clear_output(arguments: argparse.Namespace) -> None:
     """Runs before the options are checked, so that a run which stops on a typo leaves no earlier pass behind."""
-    from npu_gate.stages.remote import withdraw
+    from npu_gate.workspace.remote import withdraw
 
     if arguments.out is not None:
         withdraw(arguments.out, *getattr(arguments, "models", None) or [arguments.model])

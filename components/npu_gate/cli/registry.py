@@ -50,9 +50,9 @@ def versions_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def versions_command(arguments: argparse.Namespace) -> int:
+    from npu_gate.pipeline.releases import versions
     from npu_gate.report.terminal import columns, show
     from npu_gate.report.wording import TITLES, rounded
-    from npu_gate.stages.releases import versions
 
     found = versions(arguments.url, arguments.target)
     if arguments.json:
@@ -76,7 +76,7 @@ def fetch_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def fetch_command(arguments: argparse.Namespace) -> int:
-    from npu_gate.stages.releases import fetch
+    from npu_gate.pipeline.releases import fetch
 
     manifest = fetch(arguments.url, arguments.out, arguments.target, arguments.version)
     return _done(manifest, f"is verified and in {arguments.out}", as_json=arguments.json)
@@ -88,7 +88,7 @@ def rollback_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def rollback_command(arguments: argparse.Namespace) -> int:
-    from npu_gate.stages.releases import rollback
+    from npu_gate.pipeline.releases import rollback
 
     manifest = rollback(arguments.url, arguments.target, arguments.version)
     return _done(manifest, "is now the latest", as_json=arguments.json)

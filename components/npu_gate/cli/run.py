@@ -22,9 +22,9 @@ def run_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run_command(arguments: argparse.Namespace) -> int:
+    from npu_gate.pipeline.run import run
     from npu_gate.report.matrix import render_matrix_text
     from npu_gate.report.terminal import show
-    from npu_gate.stages.run import run
 
     outcome = run(arguments.models, arguments.out, settings_from(arguments), check=False)
     erase_progress()

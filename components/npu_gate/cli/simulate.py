@@ -7,7 +7,7 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 from npu_gate.cli.progress import erase_progress
 
 if TYPE_CHECKING:
@@ -38,8 +38,8 @@ def simulate_command(arguments: argparse.Namespace) -> int:
     import numpy as np
 
     from npu_core.simulate import Simulator
-    from npu_gate.stages.folder import write_whole
-    from npu_gate.stages.work import COMPILED, read_input
+    from npu_gate.workspace.artifact import COMPILED, read_input
+    from npu_gate.workspace.output import write_whole
 
     source, target = arguments.input, arguments.output
     if (source, target).count(None) != (2 if arguments.list else 0):

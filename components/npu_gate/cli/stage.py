@@ -8,28 +8,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import npu_gate
-from npu_core.errors import InputError
-from npu_gate.cli.options import ALL_GROUPS, add_settings, clear_output, settings_from
+from npu_core.support.errors import InputError
+from npu_gate.cli.options import add_settings, clear_output, settings_from
 from npu_gate.cli.progress import erase_progress
 from npu_gate.cli.registry import show_published
 
 if TYPE_CHECKING:
-    from npu_gate import Report, Settings, Work
+    from npu_gate import ModelArtifact, Report, Settings
 
 
-def _stage_arguments(parser: argparse.ArgumentParser, *groups: str) -> None:
+def _stage_arguments(parser: argparse.ArgumentParser, *without: str) -> None:
     parser.add_argument("model", metavar="MODEL", help="A model, an earlier stage's folder, or a URL of either.")
     parser.add_argument("--out", metavar="PATH", required=True, help="A folder for the next stage, or a .tflite file.")
     parser.add_argument("--json", action="store_true", help="Print what was done as JSON.")
     parser.set_defaults(prepare=clear_output)
-    add_settings(parser, *groups)
+    add_settings(parser, without=("release", "firmware", *without))
 
 
-def _run_stage(stage: "Callable[[str, Settings], Work]", arguments: argparse.Namespace) -> int:
+def _run_stage(stage: "Callable[[str, Settings], ModelArtifact]", arguments: argparse.Namespace) -> int:
     from npu_gate.report.terminal import render_stages
-    from npu_gate.stages.folder import OutputFolder
-    from npu_gate.stages.remote import output_at
-    from npu_gate.stages.work import COMPILED, MODEL
+    from npu_gate.workspace.artifact import COMPILED, MODEL
+    from npu_gate.workspace.output import OutputFolder
+    from npu_gate.workspace.remote import output_at
 
     is_file = arguments.out.lower().endswith(".tflite")
     if is_file and "://" in arguments.out:
@@ -49,7 +49,7 @@ def _run_stage(stage: "Callable[[str, Settings], Work]", arguments: argparse.Nam
 
 
 def quantise_arguments(parser: argparse.ArgumentParser) -> None:
-    _stage_arguments(parser, "data", "quantise", "compress", "target", "general")
+    _stage_arguments(parser, "compile")
 
 
 def quantise_command(arguments: argparse.Namespace) -> int:
@@ -57,7 +57,7 @@ def quantise_command(arguments: argparse.Namespace) -> int:
 
 
 def compress_arguments(parser: argparse.ArgumentParser) -> None:
-    _stage_arguments(parser, *(group for group in ALL_GROUPS if group != "release"))
+    _stage_arguments(parser)
 
 
 def compress_command(arguments: argparse.Namespace) -> int:
@@ -65,7 +65,7 @@ def compress_command(arguments: argparse.Namespace) -> int:
 
 
 def compile_arguments(parser: argparse.ArgumentParser) -> None:
-    _stage_arguments(parser, "target", "budgets", "compile", "data", "quantise", "general")
+    _stage_arguments(parser, "compress")
 
 
 def compile_command(arguments: argparse.Namespace) -> int:
@@ -79,7 +79,7 @@ def gate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", help="For the report. Default: the folder that is judged.")
     parser.add_argument("--json", action="store_true", help="Print the report as JSON.")
     parser.set_defaults(prepare=_prepare_gate)
-    add_settings(parser, "target", "budgets", "data", "release", "general")
+    add_settings(parser, without=("model", "quantise", "compress", "compile"))
 
 
 def _prepare_gate(arguments: argparse.Namespace) -> None:
@@ -89,7 +89,7 @@ def _prepare_gate(arguments: argparse.Namespace) -> None:
 
 
 def gate_command(arguments: argparse.Namespace) -> int:
-    from npu_gate.stages.remote import output_at
+    from npu_gate.workspace.remote import output_at
 
     settings = settings_from(arguments)
     if arguments.publish and arguments.out is None:

@@ -11,7 +11,7 @@ def step_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def step_command(arguments: argparse.Namespace) -> int:
-    from npu_gate.stages.steps import Step
+    from npu_gate.pipeline.steps import Step
 
     result = json.dumps(Step.from_json(arguments.step).run(), separators=(",", ":"))
     if arguments.result:

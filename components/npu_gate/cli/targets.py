@@ -17,7 +17,7 @@ def targets_arguments(parser: argparse.ArgumentParser) -> None:
 def targets_command(arguments: argparse.Namespace) -> int:
     targets = [resolve_target(name) for name in arguments.names or builtin_profiles()]
     if arguments.json:
-        from npu_gate.stages.describe import describe_target
+        from npu_gate.describe.system import describe_target
 
         records = [describe_target(t).model_dump() | {"description": t.description} for t in targets]
         print(json.dumps(records, indent=1))

@@ -3,10 +3,10 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from npu_core.errors import NpuGateError
 from npu_core.graph import Array, Graph
 from npu_core.graph.compare import probes_for
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.support.errors import NpuGateError
 from npu_gate.firmware.c_source import byte_array, c_type, header
 
 

@@ -6,7 +6,7 @@ Names load on first use: a running step imports `runtime` from an image that lac
 from importlib import import_module
 from typing import Any
 
-from npu_core.errors import require_extra
+from npu_core.support.errors import require_extra
 
 COMPONENTS = ("quantise", "compress", "compile_model", "gate", "verdict", "enforce", "publish")
 _HOMES = dict.fromkeys((*COMPONENTS, "IMAGE"), "components")

@@ -8,15 +8,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar
 
-from npu_core.errors import NpuGateError
+from npu_core.support.errors import NpuGateError
+from npu_gate.pipeline import steps
 from npu_gate.report.markdown import as_text, render_matrix_markdown
 from npu_gate.report.matrix import render_matrix_html
 from npu_gate.report.model import Report
 from npu_gate.settings import Settings
 from npu_gate.stages import publish as publishing
-from npu_gate.stages import steps
-from npu_gate.stages.branches import Branch, name_models, plan_branches
-from npu_gate.stages.matrix import read_verdict
+from npu_gate.workspace.branches import Branch, name_models, plan_branches
+from npu_gate.workspace.summary import read_verdict
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -2,40 +2,33 @@
 
 import logging
 from dataclasses import asdict
-from pathlib import Path
 
-from npu_core.errors import ToolError
 from npu_core.estimate import Candidate
 from npu_core.graph import Array, read_model
 from npu_core.graph.compare import interface_difference
+from npu_core.support.errors import ToolError
+from npu_gate.checks.verifier import Verifier
+from npu_gate.describe.system import describe_figures, describe_point
 from npu_gate.report import model as report
 from npu_gate.report.wording import counted
-from npu_gate.settings import Settings
-from npu_gate.stages.context import Context, opened
-from npu_gate.stages.describe import describe_figures, describe_point
-from npu_gate.stages.quantise import quantise
-from npu_gate.stages.reuse import compile_inputs, reused_work
-from npu_gate.stages.verify import Verifier
-from npu_gate.stages.work import Work
+from npu_gate.workspace.artifact import ModelArtifact
+from npu_gate.workspace.cache import cached_artifact
+from npu_gate.workspace.context import Context
 
 log = logging.getLogger(__name__)
 
 _REAL_SAMPLES = 2
 
 
-def compile_model(model: str | Path | Work, settings: Settings | Context) -> Work:
+def compile_model(work: ModelArtifact, context: Context) -> ModelArtifact:
     """Gives the build that best meets the budgets, or the nearest if none does. Only the gate says no."""
-    with opened(settings) as context:
-        work = quantise(model, context)
-        inputs = ("compile", work.uncompiled, work.original, work.history.model_dump_json(exclude={"files"}))
-        choices = (*compile_inputs(context), context.settings.search, context.settings.verify)
-        data = context.calibration and context.calibration.digest
-        return reused_work(context, (*inputs, *choices, data), lambda: _compile(work, context))
+    inputs = (work.uncompiled, work.original, work.history.model_dump_json(exclude={"files"}))
+    return cached_artifact(context, inputs, lambda: _compile(work, context), "compile")
 
 
-def _real_samples(work: Work, context: Context) -> list[Array] | None:
+def _real_samples(work: ModelArtifact, context: Context) -> list[Array] | None:
     """Real inputs reach values that noise saturates away."""
-    data, graph = work.suited(context.calibration), read_model(work.uncompiled).graph
+    data, graph = work.dataset_for(context.calibration), read_model(work.uncompiled).graph
     if data is None:
         return None
     if not context.settings.metric:
@@ -43,7 +36,7 @@ def _real_samples(work: Work, context: Context) -> list[Array] | None:
     return data.arrays(graph.inputs, _REAL_SAMPLES)
 
 
-def _compile(work: Work, context: Context) -> Work:
+def _compile(work: ModelArtifact, context: Context) -> ModelArtifact:
     model, judge, goal, settings = work.uncompiled, context.judge, context.goal, context.settings
     log.info("Compiling for %s", judge.target.name)
     verifier = Verifier(model, enabled=settings.verify, compiler=judge.compiler, samples=_real_samples(work, context))

@@ -1,53 +1,33 @@
 """Stage two: smaller weights, where the user asks for them or allows a drop in accuracy."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
+from npu_gate.checks.evidence import gather_evidence
+from npu_gate.describe.system import describe_figures
 from npu_gate.report import model as report
 from npu_gate.settings import Settings
 from npu_gate.stages.compile import compile_model
-from npu_gate.stages.context import Context, opened
-from npu_gate.stages.describe import describe_figures
-from npu_gate.stages.evidence import gather_evidence
-from npu_gate.stages.quantise import quantise
-from npu_gate.stages.reuse import compile_inputs, reused_work
-from npu_gate.stages.work import Work
+from npu_gate.workspace.artifact import ModelArtifact
+from npu_gate.workspace.cache import cached_artifact
+from npu_gate.workspace.context import Context
 
 if TYPE_CHECKING:
-    from npu_core.weights.search import Compressed
-    from npu_gate.stages.measure import Meter
+    from npu_core.compress.search import Compressed
+    from npu_gate.workspace.accuracy import AccuracyEvaluator
 
 
-def compress(model: str | Path | Work, settings: Settings | Context) -> Work:
+def compress(work: ModelArtifact, context: Context) -> ModelArtifact:
     """Leaves the weights alone unless the settings give a sparsity, clusters or an accuracy to spare."""
-    with opened(settings) as context:
-        chosen = context.settings
-        is_fixed = chosen.sparsity is not None or chosen.clusters is not None
-        may_lose = chosen.max_accuracy_drop is not None or (
-            chosen.compress == "max" and chosen.min_accuracy is not None
-        )
-        _check(chosen, is_fixed, may_lose)
-        work = quantise(model, context)
-        if not is_fixed and (chosen.compress == "off" or not may_lose):
-            return work
-
-        def compute() -> Work:
-            return _prune_and_cluster(work, context) if is_fixed else _search(work, context)
-
-        if chosen.metric:  # the user's code may have changed
-            return compute()
-        data = [dataset and dataset.digest for dataset in (context.calibration, context.evaluation)]
-        asked = chosen.model_dump_json(include=_DECISIVE)
-        target = compile_inputs(context) if context.has_target else ()
-        return reused_work(context, ("compress", *work.files().values(), asked, data, *target), compute)
-
-
-_DECISIVE = {
-    *("compress", "sparsity", "clusters", "layers", "fine_tune"),
-    *("search", "verify", "max_accuracy_drop", "min_accuracy"),
-}
+    chosen = context.settings
+    is_fixed = chosen.sparsity is not None or chosen.clusters is not None
+    may_lose = chosen.max_accuracy_drop is not None or (chosen.compress == "max" and chosen.min_accuracy is not None)
+    _check(chosen, is_fixed, may_lose)
+    if not is_fixed and (chosen.compress == "off" or not may_lose):
+        return work
+    change = _prune_and_cluster if is_fixed else _search
+    return cached_artifact(context, tuple(work.files().values()), lambda: change(work, context), "compress")
 
 
 def _check(settings: Settings, is_fixed: bool, may_lose: bool) -> None:
@@ -63,19 +43,19 @@ def _check(settings: Settings, is_fixed: bool, may_lose: bool) -> None:
         raise InputError("--compress max needs real samples to work from. Give them with --calibration.")
 
 
-def _meter(work: Work, context: Context) -> "Meter | None":
-    from npu_gate.stages.measure import Meter
+def _meter(work: ModelArtifact, context: Context) -> "AccuracyEvaluator | None":
+    from npu_gate.workspace.accuracy import AccuracyEvaluator
 
-    return Meter(context, context.evaluation, work) if context.evaluation else None
+    return AccuracyEvaluator(context, context.evaluation, work) if context.evaluation else None
 
 
-def _prune_and_cluster(work: Work, context: Context) -> Work:
-    from npu_core.weights.fixed import prune_and_cluster
+def _prune_and_cluster(work: ModelArtifact, context: Context) -> ModelArtifact:
+    from npu_core.compress.fixed import prune_and_cluster
 
     settings = context.settings
     result = prune_and_cluster(
         work.uncompiled,
-        work.suited(context.calibration),
+        work.dataset_for(context.calibration),
         sparsity=settings.sparsity,
         clusters=settings.clusters,
         layers=settings.layers or None,
@@ -93,21 +73,21 @@ def _prune_and_cluster(work: Work, context: Context) -> Work:
     return _compressed(work, result.model, report.Compression(methods=tuple(methods), layers=layers), context)
 
 
-def _search(work: Work, context: Context) -> Work:
-    from npu_core.weights.search import compress as search
-    from npu_gate.stages.measure import Meter
+def _search(work: ModelArtifact, context: Context) -> ModelArtifact:
+    from npu_core.compress.search import compress as search
+    from npu_gate.workspace.accuracy import AccuracyEvaluator
 
-    settings, calibration, evaluation = context.settings, work.suited(context.calibration), context.evaluation
+    settings, calibration, evaluation = context.settings, work.dataset_for(context.calibration), context.evaluation
     if settings.compress == "fit":
         exact = gather_evidence(compile_model(work, context), context).figures
         if context.goal.fits(exact):
             return work
     if calibration is None or evaluation is None:
         return work.noting("Smaller weights might meet the budgets. Give real samples with --calibration to try them.")
-    meter = Meter(context, evaluation, work)
+    meter = AccuracyEvaluator(context, evaluation, work)
     if calibration.digest == meter.data.digest:  # samples that shaped the weights cannot also judge them
         calibration, held_out = calibration.split(len(calibration) // 2)
-        meter = Meter(context, held_out, work)
+        meter = AccuracyEvaluator(context, held_out, work)
     drops = [] if settings.max_accuracy_drop is None else [settings.max_accuracy_drop]
     if settings.min_accuracy is not None:
         drops.append(meter.measure(work.uncompiled).original - settings.min_accuracy)
@@ -129,14 +109,14 @@ def _search(work: Work, context: Context) -> Work:
         built = compile_model(_searched(work, found, context), context)
         if built.compiled is None or not built.history.verification or built.history.verification.status != "differs":
             break
-        shipped = Meter(context, evaluation, work).measure(built.compiled, compiled=True)
+        shipped = AccuracyEvaluator(context, evaluation, work).measure(built.compiled, compiled=True)
         if shipped.drop <= found.allowed_drop_points:
             break
         found = found.stepped_back(shipped)
     return _searched(work, found, context)
 
 
-def _searched(work: Work, found: "Compressed", context: Context) -> Work:
+def _searched(work: ModelArtifact, found: "Compressed", context: Context) -> ModelArtifact:
     frontier = tuple(
         report.Point(
             label=", ".join(point.methods) or "Uncompressed",
@@ -152,7 +132,7 @@ def _searched(work: Work, found: "Compressed", context: Context) -> Work:
     return _compressed(work, found.model, record, context)
 
 
-def _compressed(work: Work, model: bytes, record: report.Compression, context: Context) -> Work:
+def _compressed(work: ModelArtifact, model: bytes, record: report.Compression, context: Context) -> ModelArtifact:
     """Records the figures and the accuracy on both sides of the change."""
     meter, description = _meter(work, context), (", ".join(record.methods) or "weights left as they were").capitalize()
     accuracies = [meter.measure(data).value if meter else None for data in (work.uncompiled, model)]

@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from npu_core.cache import content_key
-from npu_core.errors import InputError
+from npu_core.support.cache import content_key
+from npu_core.support.errors import InputError
 from npu_core.vela.compiled import read_compiled
+from npu_gate.checks.baseline import conditions_of
 from npu_gate.report.matrix import Matrix
 from npu_gate.report.model import Report
-from npu_gate.stages.baseline import conditions_of
-from npu_gate.stages.branches import refuse_repeats
-from npu_gate.stages.folder import REPORT
-from npu_gate.stages.matrix import read_verdict
-from npu_gate.stages.work import COMPILED, read_input, sha256
 from npu_gate.stores.records import Manifest, StoredFile, is_inside
 from npu_gate.stores.registry import open_registry
 from npu_gate.stores.transfer import local_copy
 from npu_gate.stores.urls import joined, redacted, safe_name
+from npu_gate.workspace.artifact import COMPILED, read_input, sha256
+from npu_gate.workspace.branches import refuse_repeats
+from npu_gate.workspace.output import REPORT
+from npu_gate.workspace.summary import read_verdict
 
 log = logging.getLogger(__name__)
 

@@ -2,74 +2,32 @@
 
 from pathlib import Path
 
-from npu_core.cache import content_key
-from npu_core.errors import InputError
 from npu_core.graph import read_model, write_model
 from npu_core.graph.edges import drop_float_edges
-from npu_core.graph.read import is_tflite
-from npu_core.graph.rehearse import rehearse
 from npu_core.graph.validate import needs_mending, validate
-from npu_core.vela.compiled import is_compiled
+from npu_core.support.errors import InputError
 from npu_gate.report.model import Source, Stage
-from npu_gate.settings import Settings
-from npu_gate.stages.context import Context, opened
-from npu_gate.stages.reuse import CONVERTERS, installed_version, reused_bytes, reused_work
-from npu_gate.stages.work import HISTORY, History, Work, read_input, sha256
+from npu_gate.workspace.artifact import History, ModelArtifact
+from npu_gate.workspace.cache import CONVERTERS, cached_artifact, installed_version
+from npu_gate.workspace.context import Context
+from npu_gate.workspace.load import TrainedModel
 
 
-def quantise(model: str | Path | Work, settings: Settings | Context) -> Work:
-    """`model` is a file, a SavedModel, an earlier stage's folder or a URL of one. Quantised models pass through."""
-    with opened(settings) as context:
-        work = model if isinstance(model, Work) else _open(context.local(model), context)
-        return _with_integer_edges(work) if context.settings.io == "integer" and work.compiled is None else work
+def quantise(model: TrainedModel | ModelArtifact, context: Context) -> ModelArtifact:
+    """Quantised models pass through."""
+    work = model if isinstance(model, ModelArtifact) else _cached_conversion(model, context)
+    return _with_integer_edges(work) if context.settings.io == "integer" and work.compiled is None else work
 
 
-def _open(path: Path, context: Context) -> Work:
-    if (path / HISTORY).is_file():
-        return Work.load(path)
-    if path.is_dir():
-        files = sorted(file for file in path.glob("*") if file.suffix == ".pb") + sorted(path.glob("variables/*"))
-        digest = content_key(*(part for file in files for part in (file.name, read_input(file))))
-    else:
-        data = read_input(path)
-        digest = sha256(data)
-        if is_tflite(data) and _is_compiled(data, context):
-            return Work(History(source=Source(name=path.name, sha256=digest, format="compiled")), None, None, data)
-    settings, calibration = context.settings, context.calibration
-    inputs = (
-        "quantise",
-        path.name,
-        digest,
-        calibration and calibration.digest,
-        settings.precision,
-        settings.allow_code,
-    )
-    tools = [installed_version(name) for name in CONVERTERS] if calibration else None
-    training = (settings.train_epochs, settings.sparsity, settings.clusters) if settings.train_epochs else None
-    if settings.custom_objects:  # the user's code may have changed, and with it anything that it imports
-        return _convert(path, digest, context)
-    return reused_work(context, (*inputs, tools, training), lambda: _convert(path, digest, context))
+def _cached_conversion(model: TrainedModel, context: Context) -> ModelArtifact:
+    settings = context.settings
+    tools = [installed_version(name) for name in CONVERTERS] if settings.calibration else None
+    training = (settings.sparsity, settings.clusters, settings.layers) if settings.train_epochs else None
+    inputs = (model.path.name, model.sha256, tools, training)
+    return cached_artifact(context, inputs, lambda: _convert(model.path, model.sha256, context), "quantise")
 
 
-def _is_compiled(data: bytes, context: Context) -> bool:
-    """Also refuses a damaged file, before any other code meets it."""
-
-    def examine() -> bytes:
-        model = read_model(data)
-        validate(model)
-        if is_compiled(model):
-            return b"compiled"
-        declined = rehearse(data, model)
-        if declined and context.settings.verify:
-            raise InputError(
-                f"{declined}\nIf the model is sound and TFLM runs it, --no-verify judges it without running it."
-            )
-        return b""
-
-    return bool(reused_bytes(context, ("examine", data, context.settings.verify), examine))
-
-
-def _convert(path: Path, digest: str, context: Context) -> Work:
+def _convert(path: Path, digest: str, context: Context) -> ModelArtifact:
     from npu_core.quantise import Training, quantise_model
 
     settings, training = context.settings, None
@@ -96,10 +54,10 @@ def _convert(path: Path, digest: str, context: Context) -> Work:
         stages=(Stage(name="quantise", description=done),),
         notes=tuple(result.notes),
     )
-    return Work(history, data, result.reference if result.converted else data)
+    return ModelArtifact(history, data, result.reference if result.converted else data)
 
 
-def _with_integer_edges(work: Work) -> Work:
+def _with_integer_edges(work: ModelArtifact) -> ModelArtifact:
     model = read_model(work.uncompiled)
     changed = drop_float_edges(model.graph)
     if not changed:

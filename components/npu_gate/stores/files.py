@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from npu_core.errors import InputError, require_extra
+from npu_core.support.errors import InputError, require_extra
 from npu_gate.stores.urls import is_url, joined, reaching, redacted
 
 # An upload to these shows nothing until it is complete.

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from npu_core.errors import InputError, require_extra
+from npu_core.support.errors import InputError, require_extra
 from npu_gate.stores.records import Latest, Manifest
 from npu_gate.stores.registry import MANIFEST, Registry
 from npu_gate.stores.urls import reaching, safe_name

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, ValidationError
 
-from npu_core.errors import InputError, ToolError
+from npu_core.support.errors import InputError, ToolError
 from npu_gate.report.model import Record
 
 FORMAT = 1

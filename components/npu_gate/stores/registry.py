@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
-from npu_core.errors import InputError, ToolError
+from npu_core.support.errors import InputError, ToolError
 from npu_gate.stores.files import open_files
 from npu_gate.stores.records import Latest, Manifest
 from npu_gate.stores.urls import joined, redacted, safe_name

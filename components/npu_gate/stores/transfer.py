@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 from npu_gate.stores.files import local_path, open_filesystem
 from npu_gate.stores.urls import name_of, reaching, redacted
 

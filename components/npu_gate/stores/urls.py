@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
-from npu_core.errors import NpuGateError, ToolError
+from npu_core.support.errors import NpuGateError, ToolError
 
 # A password may have been left unescaped, so it ends at the last "@". Digits and a slash are a port, not a password.
 _USER = re.compile(r"(?<=://)(?:[^\s/?#:]*:(?!\d+/)\S*|[^\s/?#]*)@")

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from npu_core.errors import InputError, NpuGateError
 from npu_core.quantise.request import Conversion, Request
+from npu_core.support.errors import InputError, NpuGateError
 
 
 def convert(request: Request) -> Conversion:

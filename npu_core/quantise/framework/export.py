@@ -6,7 +6,6 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
-from npu_core.errors import InputError
 from npu_core.graph import read_model
 from npu_core.quantise.calibrate import missing_calibration
 from npu_core.quantise.clusters import clustered_kernels
@@ -16,6 +15,7 @@ from npu_core.quantise.framework.load import load_keras
 from npu_core.quantise.observe import calibration_subset, one_by_one
 from npu_core.quantise.prepare import unknown_shape
 from npu_core.quantise.request import Conversion, Request
+from npu_core.support.errors import InputError
 
 
 def convert_keras(request: Request, description: Description) -> Conversion:

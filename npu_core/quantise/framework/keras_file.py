@@ -9,8 +9,8 @@ from typing import Any
 
 import h5py
 
-from npu_core.errors import InputError
 from npu_core.quantise.request import Request
+from npu_core.support.errors import InputError
 
 #: Classes that hold bytecode, load another model, or open a file that the model names.
 _RUNS_CODE = {

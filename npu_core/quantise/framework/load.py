@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from npu_core.errors import InputError, require_extra
 from npu_core.quantise.framework import blaming_the_model
 from npu_core.quantise.framework.keras_file import Description, class_name, is_foreign
 from npu_core.quantise.request import Request
+from npu_core.support.errors import InputError, require_extra
 
 
 def load_keras(request: Request, description: Description) -> Any:

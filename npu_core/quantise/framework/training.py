@@ -13,9 +13,9 @@ import tf_keras as keras
 from tensorflow_model_optimization.python.core.clustering.keras.experimental.cluster import cluster_weights
 
 from npu_core.data import Dataset
-from npu_core.errors import InputError
 from npu_core.graph import Array, Graph
 from npu_core.quantise.request import Training
+from npu_core.support.errors import InputError
 
 logger = logging.getLogger(__name__)
 

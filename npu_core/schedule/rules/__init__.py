@@ -1,5 +1,6 @@
 """Exact algebraic rewrites. Each gives the same bits on the reference kernels; Vela says whether it gains."""
 
+from npu_core.schedule.rewriter.rule import Change, Rewritten, Rule
 from npu_core.schedule.rules import (
     affine_chain,
     bilinear_barrier,
@@ -29,7 +30,6 @@ from npu_core.schedule.rules import (
     two_class_softmax,
     unused_taps,
 )
-from npu_core.schedule.rules.rule import Change, Rewritten, Rule
 
 RULES: tuple[Rule, ...] = (
     # First what lets the others see the graph plainly,

@@ -15,9 +15,9 @@ import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS
-from npu_core.schedule.rules.emit import Emitter, is_quantised
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
-from npu_core.schedule.rules.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
+from npu_core.schedule.rewriter.emit import Emitter, is_quantised
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
 _ARITHMETIC = {"ADD", "SUB", "MUL", "DIV"}
 _CLAMPS = {"RELU", "RELU6", "RELU_N1_TO_1"}

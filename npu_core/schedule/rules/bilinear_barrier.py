@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Operator
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:

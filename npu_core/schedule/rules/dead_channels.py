@@ -16,10 +16,10 @@ from npu_core.graph import Array, Operator, Tensor
 from npu_core.graph.options import PADDINGS
 from npu_core.schedule.layout import POOLS, RESHAPES, RESIZES, UNARY
 from npu_core.schedule.layout_cost import LANES
-from npu_core.schedule.rules.channel_groups import WEIGHTED, Channels, Group, Layer
-from npu_core.schedule.rules.emit import is_quantised
-from npu_core.schedule.rules.rule import Edit, GraphRule, Scene, require
-from npu_core.schedule.rules.tables import every_value, is_per_channel, tabulate
+from npu_core.schedule.rewriter.channel_groups import WEIGHTED, Channels, Group, Layer
+from npu_core.schedule.rewriter.emit import is_quantised
+from npu_core.schedule.rewriter.rule import Edit, GraphRule, Scene, require
+from npu_core.schedule.rewriter.tables import every_value, is_per_channel, tabulate
 
 Bounds = dict[Tensor, Array]
 """The least and greatest stored value of each channel, [2, channels], of the tensors for which they are known."""

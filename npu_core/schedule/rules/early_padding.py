@@ -9,10 +9,10 @@ import numpy as np
 
 from npu_core.graph import Operator
 from npu_core.schedule.layout import BRICK_DEPTH, POOLS
-from npu_core.schedule.rules.channel_groups import EMPTY, Channels
+from npu_core.schedule.rewriter.channel_groups import EMPTY, Channels
+from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 from npu_core.schedule.rules.channel_padding import appended_channels
-from npu_core.schedule.rules.emit import Emitter
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
 
 _KEEP_ZERO = POOLS | {"RELU", "RELU6", "PRELU", "LEAKY_RELU"}
 _COMBINE_ZEROS = {"ADD", "SUB", "MUL"}

@@ -14,9 +14,9 @@ import numpy as np
 
 from npu_core.graph import Array, Operator, Tensor
 from npu_core.schedule.layout import BINARY, SLICES, UNARY
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
 
 _SPLITS = SLICES - {"UNPACK"}
 _LONGEST_ACTIVATION = 4

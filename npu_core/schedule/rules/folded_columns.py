@@ -21,11 +21,11 @@ import numpy as np
 from npu_core.graph import Array, Operator, Tensor
 from npu_core.schedule.layout import BINARY, BRICK_DEPTH, RESHAPES, SHALLOW, Layout, plan_layouts
 from npu_core.schedule.layout_cost import LANES, FeatureMap
-from npu_core.schedule.rules.convolution import CONVOLUTIONS
-from npu_core.schedule.rules.emit import Emitter, divisors
-from npu_core.schedule.rules.least_sum import least_sum
-from npu_core.schedule.rules.rule import Edit, GraphRule, Scene, require
-from npu_core.schedule.rules.views import TABLES, Viewable, view_shape, viewable
+from npu_core.schedule.rewriter.convolution import CONVOLUTIONS
+from npu_core.schedule.rewriter.emit import Emitter, divisors
+from npu_core.schedule.rewriter.rule import Edit, GraphRule, Scene, require
+from npu_core.schedule.rewriter.variable_elimination import least_sum
+from npu_core.schedule.rewriter.views import TABLES, Viewable, view_shape, viewable
 
 _DEEPEST_VIEW = 96
 _FOLDS = (2, 3, 4, 5, 8, 16)

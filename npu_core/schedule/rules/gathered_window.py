@@ -12,9 +12,9 @@ import numpy as np
 
 from npu_core.graph import Operator, Tensor
 from npu_core.schedule.layout_cost import mac_cycles
-from npu_core.schedule.rules.convolution import CONVOLUTIONS, Convolution
-from npu_core.schedule.rules.emit import Emitter
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, Convolution
+from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 _MOST_CHANNELS = 4
 _WORTH_TRYING = 0.8

@@ -11,8 +11,9 @@ from npu_core.graph.options import PADDINGS
 from npu_core.hardware.operations import Kernel
 from npu_core.schedule.layout import POOLS, Layout
 from npu_core.schedule.layout_cost import LANES, FeatureMap, convolution_cycles
-from npu_core.schedule.rules.emit import Emitter, divisors, is_quantised, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.emit import Emitter, divisors, is_quantised, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.support.integers import ceil_div
 
 _MOST_COLUMNS = 128
 _TALLEST_POOL = 256
@@ -49,7 +50,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
             return convolution_cycles(
                 scene.target, source, result, Kernel(min(pixels, _TALLEST_MEAN)), 0, depthwise=True
             )
-        return -(-columns // 2) * -(-depth // LANES)
+        return ceil_div(columns, 2) * ceil_div(depth, LANES)
 
     columns = min(divisors(channels, min(_MOST_COLUMNS, channels // LANES)), key=cycles, default=1)
     require(columns > 1, "it has too few channels")

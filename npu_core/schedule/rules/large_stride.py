@@ -14,9 +14,10 @@ import numpy as np
 from npu_core.graph import Operator, Tensor
 from npu_core.graph.options import PADDINGS
 from npu_core.schedule.layout import POOLS
-from npu_core.schedule.rules.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution, Pair, same_padding
-from npu_core.schedule.rules.emit import Emitter, divisors, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution, Pair, same_padding
+from npu_core.schedule.rewriter.emit import Emitter, divisors, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.support.integers import ceil_div
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
@@ -39,7 +40,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
 
 def _in_blocks(out: Emitter, x: Tensor, layer: Convolution) -> Tensor:
     y, (rows, columns) = out.replaced.output, layer.strides
-    height, width = (-(-layer.reach(axis) // layer.strides[axis]) for axis in (0, 1))
+    height, width = (ceil_div(layer.reach(axis), layer.strides[axis]) for axis in (0, 1))
     spread = np.zeros((layer.channels, height * rows, width * columns, x.shape[3]), np.int16)
     spread[:, : layer.reach(0) : layer.dilations[0], : layer.reach(1) : layer.dilations[1]] = layer.weights
     weights = spread.reshape(layer.channels, height, rows, width, -1).swapaxes(2, 3)

@@ -7,10 +7,10 @@ A bilinear resize rounds, so it can only be passed when its input is one pixel.
 
 from npu_core.graph import Operator
 from npu_core.schedule.layout import RESIZES, UNARY
-from npu_core.schedule.rules.convolution import CONVOLUTIONS, Convolution
-from npu_core.schedule.rules.emit import Emitter, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
-from npu_core.schedule.rules.tables import is_per_channel
+from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, Convolution
+from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.tables import is_per_channel
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:

@@ -14,8 +14,9 @@ import numpy as np
 from npu_core.graph import Operator, Tensor
 from npu_core.schedule.layout import BINARY, BRICK_DEPTH
 from npu_core.schedule.layout_cost import LANES
-from npu_core.schedule.rules.emit import Emitter, divisors, is_quantised
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.emit import Emitter, divisors, is_quantised
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.support.integers import ceil_div
 
 _FLASH_BURST_BYTES = 128
 _LARGEST_GROWTH_BYTES = 16384
@@ -57,7 +58,9 @@ def _concatenation(scene: Scene, operator: Operator) -> Edit:
         """Of two rows and columns and 8 channels each. A part that is made in this shape is written in place."""
         width, depth = plane
         copied = [p for p in parts if p.shape[-2:] != plane or p not in scene.producers or not scene.sole_reader(p)]
-        return sum(-(-part.size // (2 * width * depth)) for part in copied) * -(-width // 2) * -(-depth // LANES)
+        return (
+            sum(ceil_div(part.size, 2 * width * depth) for part in copied) * ceil_div(width, 2) * ceil_div(depth, LANES)
+        )
 
     common = math.gcd(*(part.size for part in parts))
     planes = [
@@ -67,7 +70,7 @@ def _concatenation(scene: Scene, operator: Operator) -> Edit:
     planes += [(common // depth, depth) for depth in divisors(common, _FLASH_BURST_BYTES)[-1:]]
     width, depth = best = min(planes, key=lambda plane: (steps(plane), abs(plane[1] - BRICK_DEPTH)))
     present = sum(
-        math.prod(-(-size // unit) for size, unit in zip((1, 1, *part.shape)[-3:], (2, 2, LANES), strict=True))
+        math.prod(ceil_div(size, unit) for size, unit in zip((1, 1, *part.shape)[-3:], (2, 2, LANES), strict=True))
         for part, made in zip(operator.inputs, parts, strict=True)
         if made is not part or len(part.shape) < 4
     )

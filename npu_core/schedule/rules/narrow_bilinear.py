@@ -17,9 +17,9 @@ import numpy as np
 
 from npu_core.graph import Operator, Quantisation
 from npu_core.schedule.layout_cost import LANES
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 _ROWS = np.array([[2, 6], [6, 2]])
 """Doubled, since a convolution first halves its sum and must not round when it does."""

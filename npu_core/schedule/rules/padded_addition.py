@@ -13,11 +13,11 @@ import numpy as np
 
 from npu_core.graph import Operator
 from npu_core.schedule.layout import BRICK_DEPTH
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
 from npu_core.schedule.rules.affine_chain import as_weights
 from npu_core.schedule.rules.channel_padding import appended_channels
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:

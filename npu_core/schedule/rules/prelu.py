@@ -26,10 +26,10 @@ import numpy as np
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, make_options
 from npu_core.schedule.layout_cost import SCALE_BYTES, constant_cycles
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter, is_quantised
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
-from npu_core.schedule.rules.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter, is_quantised
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
 _MOST_JOINED = 32
 """Up to this many channels, a dense convolution takes no longer than a depthwise one."""

@@ -8,8 +8,8 @@ adds it to a constant of the result's size in flash.
 
 from npu_core.graph import Operator
 from npu_core.schedule.layout import RESIZES
-from npu_core.schedule.rules.emit import Emitter, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 NATIVE_FACTORS = ((2, 2), (4, 4), (8, 8))
 _MOST_COPIES = 256

@@ -17,10 +17,11 @@ import numpy as np
 from npu_core.arithmetic.scaling import quantise_multiplier, rescale
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, make_options
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rules.global_pooling import require_global
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.support.integers import ceil_div
 
 _WIDEST_ROW = 255
 """A longer one could overflow 16 bits."""
@@ -91,7 +92,7 @@ def _fit(steps: Array, unit: float, slope: float) -> tuple[int, int, float]:
     for weight in range(1, 128):
         fraction, exponent = np.frexp(slope / weight)
         multiplier, shift = round(fraction * 2**_MULTIPLIER_BITS), _MULTIPLIER_BITS - int(exponent)
-        needed = -(-(edges << shift - 1) // multiplier)
+        needed = ceil_div(edges << shift - 1, multiplier)
         least, most = int((needed - weight * steps).max()), int((needed - 1 - weight * (steps - 1)).min())
         if least <= most and multiplier < 2**_MULTIPLIER_BITS - 1 and shift < 48:
             return weight, min(max(0, least), most), multiplier / 2.0**shift / unit

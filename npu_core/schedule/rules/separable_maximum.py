@@ -4,8 +4,8 @@ x ─ MAX_POOL_2D (5×5) ─ y          x ─ MAX_POOL_2D (1×5) ─ MAX_POOL_2D
 """
 
 from npu_core.graph import Operator
-from npu_core.schedule.rules.emit import Emitter, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 _LEAST_SAVING = 2
 """Below this the second pass over memory costs more than the comparisons that it saves."""

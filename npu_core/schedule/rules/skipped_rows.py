@@ -8,9 +8,9 @@ The NPU fetches every pixel under a block, used or not. A slice with a step is o
 from dataclasses import replace
 
 from npu_core.graph import Operator
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:

@@ -14,10 +14,11 @@ import numpy as np
 from npu_core.graph import Array, Operator
 from npu_core.schedule.layout import BRICK_DEPTH, Layout
 from npu_core.schedule.layout_cost import LANES, FeatureMap, convolution_cycles
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
-from npu_core.schedule.rules.views import Windowed
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
+from npu_core.schedule.rewriter.views import Windowed
+from npu_core.support.integers import ceil_div
 
 _PARTS = (1, 2, 3, 4)
 _WORTH_TRYING = 0.9
@@ -41,7 +42,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
         )
         return convolution_cycles(scene.target, source, result, layer.geometry, 0, depthwise=True)
 
-    sizes = [-(-layer.channels // (count * BRICK_DEPTH)) * BRICK_DEPTH for count in _PARTS]
+    sizes = [ceil_div(layer.channels, count * BRICK_DEPTH) * BRICK_DEPTH for count in _PARTS]
     sizes.append(max(layer.channels // BRICK_DEPTH, 1) * BRICK_DEPTH)
     splits = [np.split(np.arange(layer.channels), range(size, layer.channels, size)) for size in sizes]
     costs = [sum(map(cycles, parts)) for parts in splits]

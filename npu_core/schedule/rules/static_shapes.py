@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from npu_core.errors import InputError
 from npu_core.graph import ABSENT, Graph, Model, Tensor, write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.schedule.layout import BINARY, RESHAPES, RESIZES, SLICES
-from npu_core.schedule.rules.rule import Edit, GraphRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, GraphRule, Refusal, Scene, require
+from npu_core.support.errors import InputError
 
 _PURE = (
     (BINARY | RESHAPES | SLICES)

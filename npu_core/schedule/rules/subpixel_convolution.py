@@ -15,9 +15,10 @@ import numpy as np
 from npu_core.graph import Array, Operator
 from npu_core.graph.options import PADDINGS
 from npu_core.schedule.layout import UNARY
-from npu_core.schedule.rules.convolution import Convolution, read_constants, same_padding
-from npu_core.schedule.rules.emit import Emitter, is_image, require_images
-from npu_core.schedule.rules.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.convolution import Convolution, read_constants, same_padding
+from npu_core.schedule.rewriter.emit import Emitter, is_image, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.support.integers import ceil_div
 
 
 def _rewrite(scene: Scene, operator: Operator) -> Edit:
@@ -31,7 +32,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     layer = Convolution(weights, bias, stored.q, activation=options.fusedActivationFunction)
     is_same = options.padding == PADDINGS["SAME"]
     top, left = (same_padding(y.shape[1 + a], layer.kernel[a], strides[a])[0] if is_same else 0 for a in (0, 1))
-    height, width = (-(-y.shape[1 + axis] // strides[axis]) for axis in (0, 1))
+    height, width = (ceil_div(y.shape[1 + axis], strides[axis]) for axis in (0, 1))
     zero_ended = np.pad(weights, [(0, 0), (0, 1), (0, 1), (0, 0)])
     layer = layer.with_channels(np.tile(np.arange(channels), strides[1]))
     columns, sides = _taps(np.arange(strides[1]) + left, strides[1], layer.kernel[1], width - x.shape[2])

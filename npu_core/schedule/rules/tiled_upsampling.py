@@ -11,9 +11,9 @@ import numpy as np
 from npu_core.graph import Operator
 from npu_core.graph.options import make_options
 from npu_core.schedule.layout import RESHAPES
-from npu_core.schedule.rules.emit import Emitter, is_image
+from npu_core.schedule.rewriter.emit import Emitter, is_image
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rules.repeated_pixels import NATIVE_FACTORS
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
 
 _COPIES = {"TILE", "BROADCAST_TO"}
 _LONGEST_CHAIN = 8

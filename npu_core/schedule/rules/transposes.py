@@ -14,8 +14,8 @@ import numpy as np
 
 from npu_core.graph import Operator, Tensor
 from npu_core.schedule.layout import BINARY, UNARY
-from npu_core.schedule.rules.emit import Emitter, is_quantised
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.emit import Emitter, is_quantised
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 
 _REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"}
 _BY_AXIS = {"PAD": (1,), "PADV2": (1,), "MIRROR_PAD": (1,), "SLICE": (1, 2)}

@@ -16,10 +16,10 @@ import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation
 from npu_core.schedule.layout import BRICK_DEPTH
-from npu_core.schedule.rules.convolution import Convolution
-from npu_core.schedule.rules.emit import Emitter, divisors, is_quantised
-from npu_core.schedule.rules.rule import Edit, LocalRule, Refusal, Scene, require
-from npu_core.schedule.rules.tables import evaluate, every_value
+from npu_core.schedule.rewriter.convolution import Convolution
+from npu_core.schedule.rewriter.emit import Emitter, divisors, is_quantised
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.tables import evaluate, every_value
 
 _NUDGES = (0.0, 1e-5, -1e-5, 1e-4, -1e-4)
 """The softmax kernel's fixed-point exponential is slightly off, which a slightly different scale can imitate."""

@@ -1,5 +1,6 @@
 """The tilings that are considered for a segment's output, as arrays with one entry for each."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -12,6 +13,7 @@ from npu_core.graph import Array
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.tiling.nodes import COLUMNS, ROWS
 from npu_core.schedule.tiling.plan import Halo, Tiling
+from npu_core.support.integers import ceil_div
 
 FIRST, MIDDLE, LAST = PLACES = (0, 1, 2)
 _ROW_COUNTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
@@ -63,7 +65,7 @@ def uniform_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
     found = [
         choice
         for height, width in product(heights, widths)
-        if -(-rows // height) * -(-columns // width) <= _MOST_TILES
+        if ceil_div(rows, height) * ceil_div(columns, width) <= _MOST_TILES
         for choice in _ways((height, width, channels), rows, width * _MOST_STREAMED_STRIPS >= columns)
     ]
     found += _packed([way for way in found if packing and way.tiling.tile != sizes])
@@ -92,7 +94,7 @@ def _packed(ways: Sequence[Choice]) -> list[Choice]:
 
 
 def _lengths(size: int, counts: Sequence[float], granule: int = 1) -> list[int]:
-    return sorted({min(int(-(-size // (count * granule))) * granule, size) for count in counts}, reverse=True)
+    return sorted({min(math.ceil(size / (count * granule)) * granule, size) for count in counts}, reverse=True)
 
 
 def _ways(tile: tuple[int, ...], rows: int, may_stream: bool) -> Iterator[Choice]:
@@ -107,7 +109,7 @@ def _as_arrays(sizes: tuple[int, ...], entries: Sequence[Choice]) -> Choices:
     whole, tile = np.array(sizes)[:, None], np.array([entry.tiling.tile for entry in entries]).T.copy()
     graded = np.array([[entry.graded_axis == axis for entry in entries] for axis in range(3)])
     halo, place = np.array([(entry.tiling.halo, entry.place) for entry in entries]).T
-    counts = -(-whole // tile)
+    counts = ceil_div(whole, tile)
     starts = np.where(graded, (whole - tile) * place // 2, (counts - 1) // 2 * tile)
     # Near the top, the rows that a stream computes ahead do not run into the bottom edge.
     starts[ROWS] = np.where(halo, np.minimum(2, sizes[ROWS] - tile[ROWS]), starts[ROWS])

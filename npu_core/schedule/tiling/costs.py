@@ -7,7 +7,7 @@ from math import ceil
 
 from npu_core.graph import Graph, Operator, Tensor
 from npu_core.schedule.layout import Layout, plan_layouts
-from npu_core.schedule.tiling.flow import Flow
+from npu_core.schedule.tiling.execution_order import Flow
 from npu_core.schedule.tiling.nodes import CONVOLUTIONS
 from npu_core.target import Target
 from npu_core.vela import Build

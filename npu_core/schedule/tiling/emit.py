@@ -10,12 +10,13 @@ from itertools import accumulate, pairwise
 
 from npu_core.graph import Model, Operator, Tensor
 from npu_core.schedule.layout import BRICK_DEPTH, UNARY
-from npu_core.schedule.rules.shared_weights import separate_shared_weights
+from npu_core.schedule.rewriter.shared_weights import separate_shared_weights
 from npu_core.schedule.tiling.access import Fit, Span, Upsample, Window
-from npu_core.schedule.tiling.flow import Flow
+from npu_core.schedule.tiling.execution_order import Flow
 from npu_core.schedule.tiling.nodes import CHANNELS, COLUMNS, ROWS, Node, Region, extents
 from npu_core.schedule.tiling.pieces import WRITES_IN_PLACE, Piece, Workshop, with_span
 from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
+from npu_core.support.integers import ceil_div
 
 _FUSED_READERS = UNARY | {"CONCATENATION", "RESHAPE"}
 
@@ -238,7 +239,7 @@ class _Strip:
             self.unpacked.remove(source)
             if right - left == extents(source)[COLUMNS]:
                 # Vela stores a tensor without padding as soon as anything reads only some of its columns.
-                halves = (with_span(region, COLUMNS, *span) for span in _spans(right, -(-right // 2)))
+                halves = (with_span(region, COLUMNS, *span) for span in _spans(right, ceil_div(right, 2)))
                 return self.shop.join([self.shop.cut(whole, half) for half in halves], COLUMNS)
         return self.shop.cut(whole, region)
 

@@ -18,7 +18,7 @@ from npu_core.schedule.tiling.access import SameWindow, Window
 from npu_core.schedule.tiling.choices import Choices
 from npu_core.schedule.tiling.costs import Costs
 from npu_core.schedule.tiling.emit import is_chained, is_cheap, is_wasteful
-from npu_core.schedule.tiling.flow import Flow
+from npu_core.schedule.tiling.execution_order import Flow
 from npu_core.schedule.tiling.nodes import (
     COLUMNS,
     ELEMENTWISE,

@@ -11,11 +11,12 @@ from npu_core.graph import Array, Tensor
 from npu_core.schedule.tiling.choices import graded_choices, uniform_choices
 from npu_core.schedule.tiling.costs import Costs
 from npu_core.schedule.tiling.emit import is_wasteful
-from npu_core.schedule.tiling.flow import Flow
+from npu_core.schedule.tiling.execution_order import Flow
 from npu_core.schedule.tiling.footprint import LONGEST_SEGMENT, footprints, reuses_input, stored_bytes
-from npu_core.schedule.tiling.menus import Menu, Style, graded_menu, uniform_menu
 from npu_core.schedule.tiling.nodes import COLUMNS, extents
+from npu_core.schedule.tiling.pareto_sets import Menu, Style, graded_menu, uniform_menu
 from npu_core.schedule.tiling.plan import Plan, Segment
+from npu_core.support.integers import round_up
 
 _LIMITS = 400
 _CROWDED = 0.88
@@ -50,7 +51,7 @@ class Estimate:
     @property
     def arena_bytes(self) -> int:
         """How much Vela may fill."""
-        return -(-max(part.peak_bytes - part.gap_bytes for part in self.parts) // 16) * 16
+        return round_up(max(part.peak_bytes - part.gap_bytes for part in self.parts), 16)
 
 
 class Offer(NamedTuple):

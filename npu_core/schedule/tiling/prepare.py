@@ -9,9 +9,10 @@ from operator import or_
 from npu_core.graph import Model, Operator, Tensor
 from npu_core.schedule.layout import BRICK_DEPTH, UNARY
 from npu_core.schedule.tiling.emit import apply_plan
-from npu_core.schedule.tiling.flow import Flow
+from npu_core.schedule.tiling.execution_order import Flow
 from npu_core.schedule.tiling.nodes import CHANNELS, ROWS, extents, is_plain
 from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
+from npu_core.support.integers import ceil_div
 
 _COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
 _MOST_RECOMPUTED_NODES = 8
@@ -84,7 +85,7 @@ def group_channels(model: Model, flow: Flow, within: Collection[int]) -> tuple[M
         *plane, channels = extents(nodes[-1].output)
         chained = all(n.accesses and flow.readers[n.output] == [at + 1] for at, n in enumerate(nodes[:-1], first))
         expands = channels == extents(wide.output)[CHANNELS] >= _LEAST_EXPANSION * extents(wide.sources[0])[CHANNELS]
-        depth = -(-channels // (_GROUPS * BRICK_DEPTH)) * BRICK_DEPTH
+        depth = ceil_div(channels, _GROUPS * BRICK_DEPTH) * BRICK_DEPTH
         if chained and expands and nodes[-1].accesses and depth < channels:
             segments.append(Segment(first, last, (Tiling((*plane, depth)),)))
     return apply_plan(model, flow, Plan(tuple(segments))), len(segments)

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from npu_core.estimate import Candidate, Figures, Judge
 from npu_core.graph import Model, write_model
-from npu_core.schedule.tiling.gaps import first_fit_bytes
+from npu_core.schedule.tiling.fragmentation import first_fit_bytes
 from npu_core.schedule.tiling.planner import Estimate
-from npu_core.schedule.tiling.shortlist import Key, Proposal, Shortlist
+from npu_core.schedule.tiling.ranker import Key, Proposal, Shortlist
 from npu_core.schedule.tiling.variant import Variant
 from npu_core.vela import VelaError, VelaOptions
 

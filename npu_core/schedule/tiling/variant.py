@@ -7,11 +7,12 @@ from npu_core.estimate import Candidate, Figures, Judge, Rewrite
 from npu_core.graph import Model, Operator
 from npu_core.schedule.tiling.costs import costs_of, cpu_operators
 from npu_core.schedule.tiling.emit import apply_plan
-from npu_core.schedule.tiling.flow import flow_of
+from npu_core.schedule.tiling.execution_order import flow_of
 from npu_core.schedule.tiling.nodes import extents
 from npu_core.schedule.tiling.plan import Halo, Segment
 from npu_core.schedule.tiling.planner import Estimate, Planner
 from npu_core.schedule.tiling.prepare import order_operands
+from npu_core.support.integers import ceil_div
 
 _FLASH_BYTES_PER_STEP = 150
 _CROWDING_SHARE = 0.005
@@ -83,7 +84,9 @@ class Variant:
             shape = f"{len(segment.tilings)} graded runs of {_AXIS_NAMES[segment.axis]}"
         else:
             cuts = zip(sizes, tile, _AXIS_NAMES, strict=True)
-            shape = " × ".join(f"{-(-size // length)} runs of {name}" for size, length, name in cuts if length < size)
+            shape = " × ".join(
+                f"{ceil_div(size, length)} runs of {name}" for size, length, name in cuts if length < size
+            )
         kept = any(tiling.halo != Halo.RECOMPUTE for tiling in segment.tilings)
         return f"{layers} in {shape}{', keeping halos' if kept else ''}"
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from npu_core.support.integers import ceil_div
 from npu_core.weights.codec import syntax
 from npu_core.weights.codec.palette import FIXED_CODE, SHIFTS, WEIGHT_CODES, Palette, choose_palette
 
@@ -34,7 +35,7 @@ def _slices(values: NDArray[np.int16], runs: NDArray[np.int32], palette: Palette
     """The start, stop, run shift and weight code of each slice."""
     from npu_core.weights.codec import kernels
 
-    best = np.empty((-(-len(values) // kernels.GROUP), 2), np.int32)
+    best = np.empty((ceil_div(len(values), kernels.GROUP), 2), np.int32)
     work = np.empty((3, kernels.RUN_CODES * WEIGHT_CODES), np.int32)
     kernels.find_slices(values.view(np.uint16), runs[1:], palette.costs, _SLICE_BITS, work, best)
     cuts, stop = [], len(values)
@@ -87,7 +88,7 @@ def encode_stream(weights: NDArray[Any]) -> bytes:
     for start in range(0, len(folded), _SECTION):
         position = _write_section(folded[start : start + _SECTION], words, position)
     # The end marker and all the filler after it are ones.
-    size = -(-(position + syntax.HEADER_FIELDS[0]) // (8 * syntax.ALIGNMENT_BYTES)) * syntax.ALIGNMENT_BYTES
+    size = ceil_div(position + syntax.HEADER_FIELDS[0], 8 * syntax.ALIGNMENT_BYTES) * syntax.ALIGNMENT_BYTES
     stream = words[: size // 4].astype("<u4").view(np.uint8)
     stream[position // 8] |= 0xFF << position % 8 & 0xFF
     stream[position // 8 + 1 :] = 0xFF

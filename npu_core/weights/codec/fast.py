@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 from npu_core.weights.codec.syntax import StreamError, checked_weights, fold, unfold
 
 _BLOCK_BYTES = 32

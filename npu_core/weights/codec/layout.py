@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, replace
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
+from npu_core.support.integers import round_up
 
 Shape = tuple[int, ...]
 
@@ -29,10 +30,6 @@ class Traversal(enum.Enum):
     DEPTH_FIRST = "depth-first"
     PART_KERNEL_FIRST = "part-kernel-first"
     DEPTHWISE = "depthwise"
-
-
-def round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 @dataclass(frozen=True)

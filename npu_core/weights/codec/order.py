@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npu_core.errors import InputError
-from npu_core.weights.codec.layout import Shape, WeightLayout, round_up
+from npu_core.support.errors import InputError
+from npu_core.support.integers import round_up
+from npu_core.weights.codec.layout import Shape, WeightLayout
 from npu_core.weights.codec.syntax import StreamError
 
 Indices = NDArray[np.int32]

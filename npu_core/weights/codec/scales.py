@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 from npu_core.weights.codec.syntax import StreamError
 
 RECORD_BYTES = 10

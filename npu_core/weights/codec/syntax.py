@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 
 MAX_WEIGHT = 255  # Eight bits of magnitude and a sign.
 INDICES = 512

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 from npu_core.weights.codec.decoder import decode_stream
 from npu_core.weights.codec.encoder import encode_stream
 from npu_core.weights.codec.fast import decode_fast_stream, encode_fast_stream

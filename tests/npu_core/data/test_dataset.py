@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from npu_core.data import open_dataset
-from npu_core.errors import InputError
 from npu_core.graph import Graph, Operator, Quantisation, Tensor, read_model
+from npu_core.support.errors import InputError
 from tests.support.corpus import corpus_file
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (40, 6, 5, 3), np.uint8)

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from npu_core.data import open_dataset
-from npu_core.errors import InputError
 from npu_core.graph import Graph, Tensor
+from npu_core.support.errors import InputError
 
 
 def tensor(*shape):

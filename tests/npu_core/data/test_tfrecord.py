@@ -7,8 +7,8 @@ import pytest
 from npu_core.data import open_dataset
 from npu_core.data.example import message_class
 from npu_core.data.tfrecord import masked_checksum
-from npu_core.errors import InputError
 from npu_core.graph import Tensor
+from npu_core.support.errors import InputError
 
 INPUTS = [Tensor("serving_default_pixels:0", (1, 2, 4, 3), np.dtype(np.float32))]
 PIXELS = np.arange(5 * 24, dtype=np.uint8).reshape(5, 2, 4, 3)

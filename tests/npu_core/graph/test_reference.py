@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from npu_core.errors import InputError
 from npu_core.graph import GraphBuilder, Quantisation, read_model, write_model
 from npu_core.graph.reference import ReferenceRunner
-from npu_core.graph.rehearse import rehearse
+from npu_core.graph.smoke_test import rehearse
+from npu_core.support.errors import InputError
 from tests.support.models import classifier
 
 

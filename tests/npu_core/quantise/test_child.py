@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from npu_core.errors import ToolError
 from npu_core.quantise.child import run_in_child
+from npu_core.support.errors import ToolError
 
 
 def test_chatter_stays_in_the_child_and_our_log_comes_through(capfd, caplog):

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from npu_core.data import open_dataset
-from npu_core.errors import InputError
 from npu_core.graph import read_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.quantise import Training, quantise_model, quantiser
 from npu_core.quantise.child import run_in_child
+from npu_core.support.errors import InputError
 from tests.support.corpus import corpus_file, require
 
 pytestmark = pytest.mark.integration

@@ -6,8 +6,8 @@ from npu_core.estimate import Goal, Judge
 from npu_core.estimate.goal import Limits
 from npu_core.graph import GraphBuilder, read_model, write_model
 from npu_core.graph.compare import same_outputs
+from npu_core.schedule.equivalence import Original
 from npu_core.schedule.search import search
-from npu_core.schedule.verify import Original
 from npu_core.simulate.verify import verify
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaError, VelaOptions

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from npu_core.errors import InputError
 from npu_core.estimate import Judge
+from npu_core.support.errors import InputError
 from npu_core.target import Capacities, MemoryTiming, resolve_target
 from npu_core.target.profiles import board_names
 from tests.support.corpus import require

@@ -1,6 +1,6 @@
 import pytest
 
-from npu_core.errors import InputError
+from npu_core.support.errors import InputError
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaOptions
 from tests.support.models import classifier

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from npu_core.cache import Cache
+from npu_core.support.cache import Cache
 from npu_core.target import NPUS, resolve_target
 from npu_core.vela import Compiler, VelaError, VelaOptions
 from npu_core.vela.compiled import read_compiled
@@ -66,14 +66,14 @@ def test_a_damaged_cache_entry_is_computed_again(tmp_path):
 def test_a_busy_child_dies_when_its_parent_is_killed(tmp_path):
     marker = tmp_path / "pid"
     child = (
-        "import os, time, pathlib, npu_core.lifeline as l; l.attach(); "
+        "import os, time, pathlib, npu_core.support.parent_watch as l; l.attach(); "
         f"pathlib.Path({str(marker)!r}).write_text(str(os.getpid())); time.sleep(60)"
     )
     parent = subprocess.Popen(
         [
             sys.executable,
             "-c",
-            f"import sys, npu_core.child as c; c.run_child('x', [sys.executable, '-c', {child!r}], b'', 60)",
+            f"import sys, npu_core.support.process as c; c.run_child('x', [sys.executable, '-c', {child!r}], b'', 60)",
         ]
     )
 

@@ -17,7 +17,10 @@ QUICK = ["--target", "ethos-u55-128", "--search", "off"]
 def vela_gives_the_same_bytes(out, scratch):
     arguments = read_report(out)["compiler"]["arguments"]
     subprocess.run(
-        [BIN / "vela", out / "model.tflite", "--output-dir", scratch, *arguments], check=True, capture_output=True
+        [BIN / "vela", out / "model.tflite", "--output-dir", scratch, *arguments],
+        check=True,
+        cwd=out,
+        capture_output=True,
     )
     return (scratch / "model_vela.tflite").read_bytes() == (out / "model_vela.tflite").read_bytes()
 

@@ -10,8 +10,8 @@ from npu_gate.report.junit import render_junit
 from npu_gate.report.markdown import render_markdown, render_matrix_markdown
 from npu_gate.report.matrix import render_matrix_html
 from npu_gate.report.model import Blame
-from npu_gate.stages.branches import Branch
-from npu_gate.stages.matrix import combine
+from npu_gate.workspace.branches import Branch
+from npu_gate.workspace.summary import combine
 from tests.support.releases import judged
 
 

@@ -5,7 +5,8 @@ import pytest
 import npu_gate
 from npu_core.graph import GraphBuilder
 from npu_gate import InputError, Settings
-from npu_gate.stages.measure import Meter
+from npu_gate.stages.compile import compile_model
+from npu_gate.workspace.accuracy import AccuracyEvaluator
 from tests.support.models import labelled_samples
 from tests.support.releases import QUICK
 
@@ -57,7 +58,7 @@ def test_a_missed_budget_fails_on_size_and_never_on_accuracy(run):
 def test_steps_back_if_the_compiled_file_loses_more(run, monkeypatch):
     settings = {"compress": "max", "minimise": "flash", "max_accuracy_drop": 1, "verify": True}
     bold = run(**settings)[0]
-    compile_model, measure = npu_gate.compile_model, Meter.measure
+    measure = AccuracyEvaluator.measure
 
     def differing(work, context):
         built = compile_model(work, context)
@@ -70,8 +71,8 @@ def test_steps_back_if_the_compiled_file_loses_more(run, monkeypatch):
         found = measure(self, model, compiled=compiled)
         return replace(found, value=found.value - compiled)
 
-    monkeypatch.setitem(npu_gate.compress.__globals__, "compile_model", differing)
-    monkeypatch.setattr(Meter, "measure", worse_when_compiled)
+    monkeypatch.setattr("npu_gate.stages.compress.compile_model", differing)
+    monkeypatch.setattr(AccuracyEvaluator, "measure", worse_when_compiled)
     work, verdict = run(**settings, min_accuracy=1)  # a harmless change, so that the first result is not reused
     assert verdict.passed
     assert verdict.compression.methods

@@ -7,7 +7,7 @@ from npu_core.graph.compare import interface_difference, same_outputs
 from npu_core.graph.options import make_options
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.emit import apply_plan
-from npu_core.schedule.tiling.flow import flow_of
+from npu_core.schedule.tiling.execution_order import flow_of
 from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
 from npu_core.simulate.verify import verify
 from npu_core.target import resolve_target

@@ -2,7 +2,7 @@ import pytest
 
 from npu_core.graph import GraphBuilder, write_model
 from npu_core.graph.compare import same_outputs
-from npu_core.schedule.tiling.flow import flow_of
+from npu_core.schedule.tiling.execution_order import flow_of
 from npu_core.schedule.tiling.prepare import group_channels, order_operands, recompute_skips
 from tests.support.tilings import DTYPES, random_graph
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from ethosu.vela.api import npu_encode_bias
 
-from npu_core.errors import InputError
-from npu_core.weights import ScaleFormat, StreamError, pack_scales, unpack_scales
+from npu_core.support.errors import InputError
+from npu_core.weights.codec import ScaleFormat, StreamError, pack_scales, unpack_scales
 
 
 @pytest.mark.parametrize("record", [(0, 0, 0), (-(2**39), 2**32 - 1, 63), (2**39 - 1, 1, 1), (-12345, 1518500250, 38)])

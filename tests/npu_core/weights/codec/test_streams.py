@@ -6,8 +6,8 @@ from ethosu import mlw_codec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_core.errors import InputError
-from npu_core.weights import StreamError, decode_fast_stream, decode_stream, encode_fast_stream, encode_stream
+from npu_core.support.errors import InputError
+from npu_core.weights.codec import StreamError, decode_fast_stream, decode_stream, encode_fast_stream, encode_stream
 
 
 def varied_weights(seed):

@@ -10,11 +10,11 @@ import pytest
 from ethosu import mlw_codec
 from ethosu.vela import api
 
-from npu_core.errors import InputError
 from npu_core.graph import GraphBuilder, read_model
+from npu_core.support.errors import InputError
 from npu_core.target import NPUS, resolve_target
 from npu_core.vela import Compiler, VelaOptions
-from npu_core.weights import (
+from npu_core.weights.codec import (
     StreamError,
     Traversal,
     WeightLayout,
@@ -174,7 +174,5 @@ def test_weights_must_suit_their_layout():
 
 
 def test_decoding_and_evaluating_do_not_import_numba():
-    code = (
-        "import sys, npu_core.evaluate; from npu_core.weights import decode_weights; assert 'numba' not in sys.modules"
-    )
+    code = "import sys, npu_core.evaluate, npu_core.weights.codec; assert 'numba' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)

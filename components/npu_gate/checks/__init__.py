@@ -1,0 +1,1 @@
+"""The proofs that a pass consists of, one to a file."""

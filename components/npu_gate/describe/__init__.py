@@ -1,0 +1,1 @@
+"""Turns builds, targets and figures into the report's records."""

@@ -1,0 +1,74 @@
+"""The report's records of figures, targets and interfaces."""
+
+from dataclasses import asdict
+
+from npu_core.estimate import Candidate, Figures
+from npu_core.graph import Tensor
+from npu_core.target import Target
+from npu_core.vela.compiled import CompiledModel
+from npu_gate.report import model as report
+
+
+def describe_figures(figures: Figures, accuracy: float | None = None, *, has_cycles: bool = True) -> report.Figures:
+    known = has_cycles and not figures.uncosted
+    return report.Figures(
+        sram_bytes=figures.sram_bytes,
+        flash_bytes=figures.flash_bytes,
+        dram_bytes=figures.dram_bytes,
+        cycles=figures.cycles if known else None,
+        latency_ms=figures.latency_ms if known else None,
+        cpu_operators=figures.cpu_operators,
+        accuracy=accuracy,
+    )
+
+
+def describe_point(candidate: Candidate, chosen: Candidate) -> report.Point:
+    names = ", ".join(dict.fromkeys(rewrite.name for rewrite in candidate.rewrites))
+    return report.Point(
+        label=names or f"Vela: {candidate.build.options}",
+        figures=describe_figures(candidate.figures),
+        stock=not candidate.rewrites,
+        chosen=candidate.build.compiled == chosen.build.compiled,
+    )
+
+
+def describe_target(target: Target) -> report.Target:
+    system = target.system
+    memories = tuple(
+        report.Memory(
+            name=name,
+            port=f"AXI{port}",
+            holds=tuple(
+                area for area, at in zip(("constants", "arena", "cache"), system.areas, strict=True) if at == port
+            ),
+            timing=asdict(system.timings[port]),
+        )
+        for port, name in enumerate(system.ports)
+    )
+    return report.Target(
+        name=target.name,
+        npu=target.npu.name,
+        system_config=system.system_config,
+        memory_mode=system.memory_mode,
+        clock_hz=system.clock_hz,
+        constants=system.constants,
+        arena=system.arena,
+        cache=system.cache,
+        memories=memories,
+        capacities=asdict(target.capacities),
+        source=target.source,
+    )
+
+
+def describe_edges(tensors: list[Tensor], compiled: CompiledModel) -> tuple[report.Edge, ...]:
+    return tuple(
+        report.Edge(
+            name=tensor.name,
+            shape=tensor.shape,
+            dtype=tensor.dtype.name,
+            scale=tensor.quantisation.scale if tensor.quantisation else None,
+            zero_point=tensor.quantisation.zero_point if tensor.quantisation else None,
+            arena_offset=compiled.arena_offsets.get(tensor),
+        )
+        for tensor in tensors
+    )

@@ -1,0 +1,75 @@
+"""Loads a model and takes it through the stages. Every front door comes here."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from npu_gate.advice import advise
+from npu_gate.pipeline.timings import correct_timing
+from npu_gate.report.model import Report
+from npu_gate.settings import Settings
+from npu_gate.settings.fields import STAGES, StageName
+from npu_gate.stages.compile import compile_model
+from npu_gate.stages.compress import compress
+from npu_gate.stages.gate import gate, verdict_files
+from npu_gate.stages.quantise import quantise
+from npu_gate.workspace.artifact import ModelArtifact, sha256
+from npu_gate.workspace.context import Context
+from npu_gate.workspace.load import load
+from npu_gate.workspace.verdict import write_verdict
+
+
+@dataclass(frozen=True)
+class Built:
+    """A model after its last stage, with the verdict if that was the gate."""
+
+    artifact: ModelArtifact
+    report: Report | None = None
+
+    @property
+    def verdict(self) -> Report:
+        """`report`, of a build that is known to have been gated."""
+        assert self.report is not None
+        return self.report
+
+
+@contextmanager
+def open_context(settings: Settings) -> Iterator[Context]:
+    """A context whose downloads last until it is closed."""
+    with ExitStack() as stack:
+        context = Context(settings, stack, correct_timing)
+        stack.callback(context.cache.trim)
+        yield context
+
+
+def run_stages(
+    model: str | Path | ModelArtifact,
+    context: Context,
+    stages: Collection[StageName] = STAGES,
+    out: str | Path | None = None,
+) -> Built:
+    """Runs `stages` in their order, after quantising a model that needs it. The gate writes its verdict to `out`.
+
+    A file that came compiled passes through the stages before the gate.
+    """
+    loaded = model if isinstance(model, ModelArtifact) else load(model, context)
+    if isinstance(loaded, ModelArtifact):
+        context = context.continuing(loaded.history)
+    artifact = quantise(loaded, context)
+    if artifact.model is not None and "compress" in stages:
+        artifact = compress(artifact, context)
+    if artifact.model is not None and "compile" in stages:
+        artifact = compile_model(artifact, context)
+    return Built(artifact, _gate(artifact, context, out) if "gate" in stages else None)
+
+
+def _gate(artifact: ModelArtifact, context: Context, out: str | Path | None) -> Report:
+    verdict, evidence = gate(artifact, context)
+    if not evidence.mismatches or evidence.compiled.npu is None:
+        verdict = verdict.model_copy(update={"advice": advise(artifact, verdict, context)})
+    if out is not None:
+        files = verdict_files(verdict, evidence)
+        verdict = verdict.model_copy(update={"artifacts": {name: sha256(data) for name, data in files.items()}})
+        write_verdict(out, verdict, files)
+    return verdict

@@ -1,0 +1,31 @@
+"""How much accuracy is traded for size and speed, and by what means."""
+
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field
+
+from npu_core.support import units
+from npu_gate.settings.fields import Count, Group, Names, Option, choice
+
+
+class CompressSettings(Group):
+    title: ClassVar[str] = "compress"
+
+    compress: Annotated[
+        Literal["fit", "max", "off"],
+        choice("fit", "max", "off"),
+        Option("fit|max|off", "fit loses only what the budgets force; max spends the allowed drop.", ("compress",)),
+    ] = "fit"
+    sparsity: Annotated[
+        Annotated[float, BeforeValidator(units.parse_share), Field(lt=1)] | None,
+        Option("SHARE", "Prune to exactly this: 0.3.", ("compress",)),
+    ] = None
+    clusters: Annotated[
+        Annotated[Count, Field(ge=2, le=256)] | None, Option("N", "Cluster to this many values a layer.", ("compress",))
+    ] = None
+    layers: Annotated[
+        Names, Option("NAMES", "Prune and cluster only these layers.", ("compress",), repeatable=True)
+    ] = ()
+    fine_tune: Annotated[
+        bool, Option("", "Let the compression search fine-tune, which takes minutes.", ("compress",))
+    ] = True

@@ -1,0 +1,54 @@
+"""What a build is compared with, and where it goes."""
+
+from collections.abc import Mapping
+from typing import Annotated, ClassVar
+
+from pydantic import BeforeValidator
+
+from npu_core.support import units
+from npu_gate.settings.fields import Group, Option, Percent, Text, spelt
+
+GROWTH_FIGURES = {"sram": "sram_bytes", "flash": "flash_bytes", "dram": "dram_bytes", "cycles": "cycles"}
+GROWTH_FIGURES |= {"latency": "latency_ms", "cpu_operators": "cpu_operators"}
+
+
+def _growth(value: object) -> object:
+    """A mapping, or entries such as "sram=5%". Values stay text, since "5%" and "5" mean different things."""
+    if not isinstance(value, Mapping):
+        names = value if isinstance(value, list | tuple) else [value]
+        pairs = [pair.partition("=")[::2] for entry in names for pair in str(entry).split(",")]
+    else:
+        pairs = list(value.items())
+    allowed: dict[str, str] = {}
+    for key, amount in pairs:
+        name = str(spelt(*GROWTH_FIGURES)(str(key).replace("-", "_")))
+        if name in allowed:
+            raise ValueError(f"{name} is given twice")
+        allowed[name] = str(amount).strip()
+        allowed_growth(name, allowed[name], 1)
+    return allowed
+
+
+def allowed_growth(name: str, amount: str, baseline: float) -> float:
+    """How much the figure `name` may grow from `baseline`: `amount` is a percentage or in the figure's own unit."""
+    if amount.endswith("%"):
+        return baseline * units.parse_percent(amount) / 100
+    if name == "latency":
+        return units.parse_milliseconds(amount)
+    return units.parse_bytes(amount) if GROWTH_FIGURES[name].endswith("_bytes") else units.parse_count(amount)
+
+
+class ReleaseSettings(Group):
+    title: ClassVar[str] = "release"
+
+    baseline: Annotated[Text | None, Option("URL", "Compare with the latest version published there.", (), "path")] = (
+        None
+    )
+    allow_first_release: Annotated[bool, Option("", "Pass when the baseline has no version yet.", ())] = False
+    max_growth: Annotated[
+        dict[str, str],
+        BeforeValidator(_growth),
+        Option("FIGURE=AMOUNT", "Over the baseline: sram=5%, flash=2KiB. Otherwise none.", (), repeatable=True),
+    ] = {}  # noqa: RUF012 (pydantic copies it)
+    max_baseline_drop: Annotated[Percent, Option("POINTS", "Accuracy below the baseline's.", ())] = 0.0
+    publish: Annotated[Text | None, Option("URL", "Where to publish on a pass.", (), "path")] = None

@@ -1,0 +1,132 @@
+"""A model on its way through the stages, in memory or as a folder that the next stage reads."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import ValidationError
+
+from npu_core.graph import read_model
+from npu_core.support import limits
+from npu_core.support.errors import InputError
+from npu_core.target import Target
+from npu_core.vela import VelaOptions
+from npu_gate.report import model as report
+from npu_gate.workspace.output import OutputFolder, write_whole
+
+if TYPE_CHECKING:
+    from npu_core.data import Dataset
+
+MODEL, ORIGINAL, COMPILED, HISTORY = "model.tflite", "original.tflite", "model_vela.tflite", "stages.json"
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+class History(report.Record):
+    """What the stages so far did."""
+
+    format: Literal[1] = 1
+    source: report.Source
+    stages: tuple[report.Stage, ...] = ()
+    notes: tuple[str, ...] = ()
+    quantisation: report.Quantisation | None = None
+    compression: report.Compression | None = None
+    schedule: report.Schedule | None = None
+    verification: report.Verification | None = None
+    target: Target | None = None
+    options: VelaOptions | None = None
+    files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+@dataclass(frozen=True)
+class ModelArtifact:
+    history: History
+    model: bytes | None = field(repr=False)
+    """The quantised model; after `compile_model`, what Vela was given. None for a vendor's compiled file."""
+    original: bytes | None = field(repr=False)
+    """The model as it was given, as a .tflite, which accuracy is measured against."""
+    compiled: bytes | None = field(default=None, repr=False)
+
+    @property
+    def uncompiled(self) -> bytes:
+        if self.model is None:
+            raise InputError(f"{self.history.source.name} is already compiled. It can only be gated or simulated.")
+        return self.model
+
+    @cached_property
+    def came_as_float(self) -> bool:
+        """Then no array of the user's can be "already quantised": the scales are ours."""
+        return self.original is not None and not any(t.quantisation for t in read_model(self.original).graph.tensors())
+
+    def dataset_for(self, data: "Dataset | None") -> "Dataset | None":
+        """`data`, as this model is to be fed it."""
+        return data.as_real_values() if data and self.came_as_float else data
+
+    def after(
+        self,
+        stage: report.Stage,
+        model: bytes,
+        compiled: bytes | None = None,
+        notes: tuple[str, ...] = (),
+        **facts: Any,
+    ) -> Self:
+        """The work once `stage` has changed the model. What was known of an earlier build no longer holds."""
+        stale = dict.fromkeys(("schedule", "verification", "options"))
+        told = {"stages": (*self.history.stages, stage), "notes": (*self.history.notes, *notes)}
+        return replace(
+            self, history=self.history.model_copy(update=stale | told | facts), model=model, compiled=compiled
+        )
+
+    def noting(self, note: str) -> Self:
+        return replace(self, history=self.history.model_copy(update={"notes": (*self.history.notes, note)}))
+
+    def files(self) -> dict[str, bytes]:
+        parts = {
+            MODEL: self.model,
+            ORIGINAL: None if self.original == self.model else self.original,
+            COMPILED: self.compiled,
+        }
+        files = {name: data for name, data in parts.items() if data is not None}
+        history = self.history.model_copy(update={"files": {name: sha256(data) for name, data in files.items()}})
+        return files | {HISTORY: history.model_dump_json(indent=1).encode()}
+
+    def save(self, out: str | Path) -> None:
+        """To a folder; or the latest model alone, if `out` ends in .tflite."""
+        if Path(out).suffix.lower() == ".tflite":
+            write_whole(Path(out), self.compiled or self.uncompiled)
+        else:
+            OutputFolder(out).write(self.files())
+
+    @classmethod
+    def from_files(cls, read: Callable[[str], bytes], origin: str) -> Self:
+        try:
+            history = History.model_validate_json(read(HISTORY))
+        except ValidationError as error:
+            raise InputError(
+                f"{origin}/{HISTORY} is damaged, or from a newer npu-gate: {error.errors()[0]['msg']}"
+            ) from error
+        files = {name: read(name) for name in (MODEL, ORIGINAL, COMPILED) if name in history.files}
+        for name, data in files.items():
+            if sha256(data) != history.files[name]:
+                raise InputError(f"{origin}/{name} has changed since npu-gate wrote it. Run the earlier stages again.")
+        return cls(history, files.get(MODEL), files.get(ORIGINAL, files.get(MODEL)), files.get(COMPILED))
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        return cls.from_files(lambda name: read_input(Path(folder, name)), str(folder))
+
+
+def read_input(path: Path) -> bytes:
+    try:
+        if not path.is_file():
+            raise InputError(f"{path} {'is not a file' if path.exists() else 'does not exist'}.")
+        if (size := path.stat().st_size) > limits.MAX_MODEL_BYTES:
+            raise InputError(f"{path} has {size:,} bytes; the limit is {limits.MAX_MODEL_BYTES:,}.")
+        return path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error

@@ -1,0 +1,158 @@
+"""What the settings refer to: the target, the compiler, the data and the cache, each opened when first needed."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from npu_core.estimate import Goal, Judge, Limits
+from npu_core.support.cache import Cache, content_key
+from npu_core.support.errors import InputError
+from npu_core.target import Target, resolve_target
+from npu_core.vela import Compiler, VelaOptions
+from npu_gate.settings import GROUPS, OPTIONS, Settings
+from npu_gate.settings.fields import SEARCHES, StageName
+from npu_gate.workspace.samples import open_samples
+
+if TYPE_CHECKING:
+    from npu_core.data import Dataset
+    from npu_core.estimate.timing_correction import Calibration
+    from npu_gate.workspace.artifact import History
+
+
+_DATA_SETS = ("calibration", "evaluation")
+TimingFit = Callable[[str, "Context"], "Calibration"]
+
+
+class Context:
+    """The target, compiler, data and cache of a run, each opened when it is first needed.
+
+    `fit_timings` turns the user's measurements into a correction. `compiled_for` is the target that an earlier stage
+    used, which holds unless the settings name one.
+    """
+
+    def __init__(
+        self, settings: Settings, stack: ExitStack, fit_timings: TimingFit, compiled_for: Target | None = None
+    ) -> None:
+        self.settings, self._stack, self._fit_timings, self._compiled_for = settings, stack, fit_timings, compiled_for
+        self.cache = Cache.default() if settings.cache else Cache(None)
+
+    def changed(self, settings: Settings, compiled_for: Target | None = None) -> "Context":
+        """A context for other settings, which keeps the data sets that are open if it names the same ones."""
+        other = Context(settings, self._stack, self._fit_timings, compiled_for or self._compiled_for)
+        if all(getattr(settings, name) == getattr(self.settings, name) for name in GROUPS["data"].model_fields):
+            vars(other).update({name: vars(self)[name] for name in _DATA_SETS if name in vars(self)})
+        return other
+
+    def continuing(self, history: "History") -> "Context":
+        """The context for a model that earlier stages have worked on."""
+        return self.changed(self.settings, history.target) if history.target else self
+
+    def local(self, location: str | Path) -> Path:
+        """A path to read, which for a URL is a copy that lasts as long as this context."""
+        if "://" not in str(location):
+            return Path(location).expanduser()
+        from npu_gate.stores.transfer import local_copy
+
+        return self._stack.enter_context(local_copy(str(location)))
+
+    @property
+    def has_target(self) -> bool:
+        return bool(self.settings.target or self._compiled_for)
+
+    @cached_property
+    def target(self) -> Target:
+        calibration = self.timing_correction
+        return replace(self.uncalibrated_target, cycles_scale=calibration.cycles_scale if calibration else 1.0)
+
+    @cached_property
+    def uncalibrated_target(self) -> Target:
+        settings = self.settings
+        if len(settings.target) > 1:
+            raise InputError("A single stage takes one --target. `npu-gate run` takes several.")
+        if settings.target:
+            name = settings.target[0]
+            target = resolve_target(
+                str(self.local(name)) if "://" in name else name,
+                system_config=settings.system_config,
+                memory_mode=settings.memory_mode,
+                vela_config=settings.vela_config and str(self.local(settings.vela_config)),
+                vela_executable=settings.vela_executable,
+            )
+            if "://" in name and target.vela_executable != settings.vela_executable:
+                raise InputError("A downloaded profile may not name a program to run. Give it with --vela-executable.")
+            return target
+        if self._compiled_for and not (settings.system_config or settings.memory_mode or settings.vela_config):
+            # A folder is data: it does not get to name a program to run, nor to calibrate the verdict on itself.
+            return replace(self._compiled_for, vela_executable=settings.vela_executable, cycles_scale=1.0)
+        raise InputError("Name a target, such as --target ethos-u55-256. `npu-gate targets` lists them.")
+
+    @cached_property
+    def timing_correction(self) -> "Calibration | None":
+        measurements = self.settings.measurements
+        return None if measurements is None else self._fit_timings(measurements, self)
+
+    @cached_property
+    def judge(self) -> Judge:
+        settings, system = self.settings, self.target.system
+        most = (
+            system.cache_bytes if system.arena != "Sram" and system.cache_bytes else self.target.npu.address_space_bytes
+        )
+        if (settings.arena_cache_size or 0) > most:
+            raise InputError(
+                f"--arena-cache-size is more than the {most:,} bytes that {system.memory_mode} has on this NPU."
+            )
+        base = VelaOptions(
+            arena_cache_bytes=settings.arena_cache_size,
+            allocator=settings.allocator,
+            alignment_bytes=settings.alignment,
+        )
+        compiler = Compiler(self.target, cache=self.cache, timeout_s=settings.compile_timeout)
+        return Judge(
+            self.target, compiler, base=base, strategy=settings.strategy, reserve_bytes=settings.runtime_reserve
+        )
+
+    @cached_property
+    def user_limits(self) -> Limits:
+        s = self.settings
+        return Limits(s.max_sram, s.max_flash, s.max_dram, s.max_cycles, s.max_latency, s.max_cpu_operators)
+
+    @cached_property
+    def goal(self) -> Goal:
+        """The user's budgets; the target's capacities where there is none, or where a board has less."""
+        limits = asdict(self.user_limits)
+        capacities, system = asdict(self.target.capacities), self.target.system
+        if system.arena != "Sram" and system.cache_bytes is not None and not self.target.is_board:
+            capacities["sram_bytes"] = system.cache_bytes
+        if "Dram" not in (system.arena, system.constants):
+            del capacities["dram_bytes"]
+        for name, capacity in capacities.items():
+            if capacity is not None and (limits[name] is None or (self.target.is_board and capacity < limits[name])):
+                limits[name] = capacity
+        return Goal(Limits(**limits), self.settings.minimise)
+
+    @cached_property
+    def calibration(self) -> "Dataset | None":
+        return open_samples("calibration", self.settings, self.local)
+
+    @cached_property
+    def evaluation(self) -> "Dataset | None":
+        return open_samples("evaluation", self.settings, self.local)
+
+    def fingerprint(self, stage: StageName) -> tuple[object, ...] | None:
+        """The settings that affect `stage`, with each file's content in place of its path. None if one names code."""
+        given = {name: value for name, value in self.settings.given().items() if stage in OPTIONS[name].affects}
+        if any(OPTIONS[name].names == "code" for name in given):
+            return None
+        parts: list[object] = []
+        if stage in SEARCHES and self.has_target:
+            parts += [self.target, self.judge.compiler.version, self.goal]
+        for name, value in given.items():
+            if name in _DATA_SETS:
+                parts.append((name, getattr(self, name).digest))
+            elif name not in GROUPS["target"].model_fields:
+                path = self.local(value) if OPTIONS[name].names == "path" else None
+                parts.append((name, content_key(path.read_bytes()) if path and path.is_file() else value))
+        return tuple(parts)

@@ -1,0 +1,1 @@
+"""Lossy compression of a quantised model, within an allowed drop in accuracy."""

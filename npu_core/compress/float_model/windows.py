@@ -1,0 +1,153 @@
+"""A sliding window over NHWC arrays: the convolution, its transpose and its weight gradient."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+
+import numpy as np
+
+from npu_core.compress.float_model.kernels import Floats, Offsets, add_channel_products, add_product
+
+Pair = tuple[int, int]
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Window:
+    """Pairs are (rows, columns). Kernels are [taps, inputs, outputs], or [taps, channels] when depthwise."""
+
+    source: Pair
+    result: Pair
+    kernel: Pair = (1, 1)
+    stride: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    same: bool = False
+
+    def _reach(self, axis: int) -> int:
+        return (self.kernel[axis] - 1) * self.dilation[axis]
+
+    def _padding(self, axis: int) -> Pair:
+        total = max(0, (self.result[axis] - 1) * self.stride[axis] + self._reach(axis) + 1 - self.source[axis])
+        before = total // 2 if self.same else 0
+        return before, total - before
+
+    def pad(self, x: Floats, fill: float = 0.0) -> Floats:
+        return _padded(x.reshape(-1, *self.source, x.shape[-1]), self._padding(0), self._padding(1), fill)
+
+    def crop(self, padded: Floats) -> Floats:
+        top, left = self._padding(0)[0], self._padding(1)[0]
+        return padded[:, top : top + self.source[0], left : left + self.source[1]]
+
+    def views(self, padded: Floats) -> list[Floats]:
+        """What each tap sees."""
+        rows, columns = (
+            [slice(k * d, k * d + (n - 1) * s + 1, s) for k in range(taps)]
+            for taps, d, n, s in zip(self.kernel, self.dilation, self.result, self.stride, strict=True)
+        )
+        return [padded[:, r, c] for r in rows for c in columns]
+
+    def _offsets(self, padded: Floats, depthwise: bool) -> tuple[Offsets, Offsets]:
+        return _window_offsets(self, padded.shape, depthwise)
+
+    def convolve(self, padded: Floats, kernel: Floats) -> Floats:
+        out = np.zeros((len(padded), *self.result, kernel.shape[-1]), np.float32)
+        rows, taps = self._offsets(padded, kernel.ndim == 2)
+        _accumulate(out, _grid(out.shape, range(self.result[0]), range(self.result[1])), padded, rows, taps, kernel)
+        return out
+
+    def kernel_gradient(self, padded: Floats, gradient: Floats, depthwise: bool) -> Floats:
+        """The gradient of `convolve` for its kernel."""
+        rows, taps = self._offsets(padded, depthwise)
+        channels = gradient.shape[-1]
+        out = np.zeros((len(taps), channels), np.float32)
+        lines = gradient.reshape(-1, channels)
+        _accumulate(out, np.arange(0, out.size, channels), padded, taps, rows, lines if depthwise else lines[None])
+        return out if depthwise else out.reshape(-1, padded.shape[-1], channels)
+
+    def spread(self, y: Floats, kernel: Floats) -> Floats:
+        """The transpose of `convolve`. Each phase of the stride is a small convolution of its own."""
+        depthwise = kernel.ndim == 2
+        kernel = kernel if depthwise else kernel.transpose(0, 2, 1)
+        y = y.reshape(-1, *self.result, y.shape[-1])
+        out = np.zeros((len(y), *self.source, kernel.shape[-1]), np.float32)
+        padding, passes = _spreading(self, y.shape, out.shape, depthwise)
+        y = _padded(y, *padding, 0.0)
+        for places, starts, taps, chosen in passes:
+            _accumulate(out, places, y, starts, taps, kernel[chosen])
+        return out
+
+    def phases(self, axis: int) -> list[tuple[range, list[int], list[int]]]:
+        """For each phase: its source positions, the taps that reach them, and where in the result each tap starts."""
+        stride, found = self.stride[axis], []
+        for phase in range(min(stride, self.source[axis])):
+            distances = [phase + self._padding(axis)[0] - k * self.dilation[axis] for k in range(self.kernel[axis])]
+            taps = [k for k, distance in enumerate(distances) if distance % stride == 0]
+            if taps:
+                found.append((range(phase, self.source[axis], stride), taps, [distances[k] // stride for k in taps]))
+        return found
+
+
+@lru_cache(maxsize=1024)
+def _window_offsets(window: Window, shape: Shape, depthwise: bool) -> tuple[Offsets, Offsets]:
+    rows = _grid(shape, *(range(0, n * s, s) for n, s in zip(window.result, window.stride, strict=True)))
+    taps = _grid((1, *shape[1:]), *(range(0, k * d, d) for k, d in zip(window.kernel, window.dilation, strict=True)))
+    return rows, taps if depthwise else _with_channels(taps, shape[-1])
+
+
+@lru_cache(maxsize=1024)
+def _spreading(
+    window: Window, shape: Shape, out_shape: Shape, depthwise: bool
+) -> tuple[tuple[Pair, Pair], list[tuple[Offsets, Offsets, Offsets, list[int]]]]:
+    """The padding that the result needs and, for each phase, its three offset tables and its taps of the kernel."""
+    down, across = window.phases(0), window.phases(1)
+    rows, columns = (
+        (
+            max([0, *(-shift for _, _, shifts in axis for shift in shifts)]),
+            max([0, *(len(places) + shift - size for places, _, shifts in axis for shift in shifts)]),
+        )
+        for axis, size in zip((down, across), window.result, strict=True)
+    )
+    shape = (shape[0], shape[1] + sum(rows), shape[2] + sum(columns), shape[3])
+    passes = []
+    for (lines, row_taps, row_shifts), (places, column_taps, column_shifts) in product(down, across):
+        shifts = [(r + rows[0]) * shape[2] + c + columns[0] for r in row_shifts for c in column_shifts]
+        taps = np.array(shifts, np.int64) * shape[3]
+        passes.append(
+            (
+                _grid(out_shape, lines, places),
+                _grid(shape, range(len(lines)), range(len(places))),
+                taps if depthwise else _with_channels(taps, shape[3]),
+                [r * window.kernel[1] + c for r in row_taps for c in column_taps],
+            )
+        )
+    return (rows, columns), passes
+
+
+def _padded(x: Floats, rows: Pair, columns: Pair, fill: float) -> Floats:
+    if not any(rows + columns):
+        return np.ascontiguousarray(x)
+    count, height, width, channels = x.shape
+    out = np.empty((count, height + sum(rows), width + sum(columns), channels), np.float32)
+    out[:, : rows[0]] = out[:, rows[0] + height :] = out[:, :, : columns[0]] = out[:, :, columns[0] + width :] = fill
+    out[:, rows[0] : rows[0] + height, columns[0] : columns[0] + width] = x
+    return out
+
+
+@lru_cache(maxsize=512)
+def _grid(shape: tuple[int, ...], rows: range, columns: range) -> Offsets:
+    count, height, width, channels = shape
+    lines = np.arange(count)[:, None] * height + np.array(rows)
+    return np.asarray((lines[..., None] * width + np.array(columns)) * channels, np.int64).reshape(-1)
+
+
+def _with_channels(taps: Offsets, channels: int) -> Offsets:
+    return (taps[:, None] + np.arange(channels)).reshape(-1)
+
+
+def _accumulate(out: Floats, places: Offsets, a: Floats, rows: Offsets, taps: Offsets, kernel: Floats) -> None:
+    if kernel.ndim == 2:
+        add_channel_products(out.reshape(-1), places, a.reshape(-1), rows, taps, np.ascontiguousarray(kernel))
+    else:
+        add_product(out, places, a, rows, taps, kernel.reshape(-1, kernel.shape[-1]))

@@ -1,0 +1,1 @@
+"""The compression methods, one to a file."""

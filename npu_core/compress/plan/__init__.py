@@ -1,0 +1,1 @@
+"""Prices each possible change and shares the allowed distortion among them."""

@@ -1,0 +1,1 @@
+"""Distillation and fine-tuning of the float copy of a model."""

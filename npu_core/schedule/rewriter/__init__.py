@@ -1,0 +1,1 @@
+"""The engine that applies rewrite rules, and the helpers that rules share."""

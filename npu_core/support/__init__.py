@@ -1,0 +1,1 @@
+"""Plumbing that every package uses: errors, limits, units, the cache, child processes and threads."""
