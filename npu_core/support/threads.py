@@ -1,5 +1,6 @@
-"""Work on all cores, with results that do not depend on how many there are."""
+"""The thread pool: work on all cores, with results that do not depend on how many there are."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
@@ -19,15 +20,29 @@ def serial_algebra() -> Any:
     return threadpool_limits(1, "blas")
 
 
-def in_parallel(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map`, in order, with few results waiting at a time."""
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """The results of `function` for all items, in order. A slow item holds no other back."""
+    listed = list(items)
+    return list(in_parallel(function, listed, ahead=len(listed)) if len(listed) > 1 else map(function, listed))
+
+
+def in_parallel(
+    function: Callable[[Item], Result], items: Iterable[Item], *, ahead: int | None = None
+) -> Iterator[Result]:
+    """A lazy `parallel_map`, for results too large to hold at once: at most `ahead` wait, by default two a core.
+
+    After an error or an interrupt, items that have not started are dropped, and running ones are not waited for.
+    """
     workers, items = jobs(), iter(items)
     if workers == 1:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(workers) as pool:
-        waiting = [pool.submit(function, item) for item in islice(items, 2 * workers)]
+    pool = ThreadPoolExecutor(workers)
+    try:
+        waiting = deque(pool.submit(function, item) for item in islice(items, ahead or 2 * workers))
         while waiting:
-            result = waiting.pop(0).result()
-            waiting += [pool.submit(function, item) for item in islice(items, 1)]
+            result = waiting.popleft().result()
+            waiting.extend(pool.submit(function, item) for item in islice(items, 1))
             yield result
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
