@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks._shared import BIN, header, row, timed
-from npu_core.graph import GraphBuilder
+from tests.support.builder import GraphBuilder
 
 
 def network(blocks=15, channels=32, size=32):

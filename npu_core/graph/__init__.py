@@ -1,6 +1,5 @@
 """A typed TensorFlow Lite graph, and reading, writing and running it."""
 
-from npu_core.graph.builder import GraphBuilder
 from npu_core.graph.model import (
     ABSENT,
     Array,
@@ -20,7 +19,6 @@ __all__ = [
     "ABSENT",
     "Array",
     "Graph",
-    "GraphBuilder",
     "Model",
     "Operator",
     "Quantisation",

@@ -1,190 +1,186 @@
-"""Builds small quantised graphs with seeded weights, whose activations use their range without saturating."""
+"""The builder of float and quantised graphs: it appends operators and works out the shapes of their results."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from npu_core.graph.model import Graph, Model, Operator, Quantisation, Tensor
+from npu_core.graph.model import ABSENT, Graph, Model, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, PADDINGS, make_options, window_count
-from npu_core.graph.write import write_model
 
 Pair = int | tuple[int, int]
-_REAL_RANGE = 8.0  # activations are kept near unit variance
 
 
-def _pair(value: Pair) -> tuple[int, int]:
+def as_pair(value: Pair) -> tuple[int, int]:
     return (value, value) if isinstance(value, int) else value
 
 
-class GraphBuilder:
-    """Each method appends an operator and returns its output; `build` gives the file."""
+class Emitter:
+    """Collects new operators in the order in which they run. Each method returns the tensor that it computes.
 
-    def __init__(self, dtype: DTypeLike = np.int8, seed: int = 0) -> None:
-        self.dtype: np.dtype[Any] = np.dtype(dtype)
-        self.random = np.random.default_rng(seed)
-        self.graph = Graph([], [], [])
+    New tensors are named after `layer`, a tensor or a name, so that reports charge them to it; it may be changed
+    between calls. A result has its first input's type and quantisation, unless `q` gives another quantisation.
+    """
 
-    def activation(self, name: str, shape: Sequence[int], quantisation: Quantisation | None = None) -> Tensor:
-        limits = np.iinfo(self.dtype)
-        scale = _REAL_RANGE / 2**limits.bits * self.random.uniform(0.8, 1.25)
-        middle = (limits.min + limits.max + 1) // 2
-        zero_point = 0 if limits.bits == 16 else middle + int(self.random.integers(-20, 20))
-        return Tensor(name, tuple(map(int, shape)), self.dtype, quantisation or Quantisation.of(scale, zero_point))
+    def __init__(self, layer: Tensor | str = "") -> None:
+        self.layer = layer
+        self.operators: list[Operator] = []
+        self._count = 0
 
-    def input(self, shape: Sequence[int], name: str | None = None) -> Tensor:
-        self.graph.inputs.append(self.activation(name or f"input_{len(self.graph.inputs)}", shape))
-        return self.graph.inputs[-1]
+    def _derive(self, **changes: Any) -> Tensor:
+        self._count += 1
+        name = self.layer if isinstance(self.layer, str) else self.layer.name
+        return Tensor(name, (), np.dtype(np.float32)).derive(str(self._count), **changes)
 
-    def constant(self, shape: Sequence[int]) -> Tensor:
-        tensor = self.activation(self._name("constant"), shape)
-        tensor.data = tensor.quantise(self.random.normal(size=tuple(shape)))
-        return tensor
-
-    def integers(self, values: Any) -> Tensor:
-        return Tensor.constant(self._name("integers"), values, np.int32)
-
-    def operator(
+    def tensor(
         self,
-        kind: str,
-        inputs: Sequence[Tensor],
-        shape: Sequence[int],
-        options: Any = None,
-        quantisation: Quantisation | None = None,
+        like: Tensor,
+        shape: Sequence[int] | None = None,
+        q: Quantisation | None = None,
+        dtype: DTypeLike | None = None,
     ) -> Tensor:
-        output = self.activation(self._name(kind.lower()), shape, quantisation)
-        self.graph.operators.append(Operator(kind, list(inputs), [output], options))
-        return output
+        """A new computed tensor. With a `dtype`, it does not inherit the quantisation of `like`."""
+        shape = like.shape if shape is None else shape
+        if dtype is not None:
+            return self._derive(shape=shape, dtype=dtype, quantisation=q)
+        return self._derive(shape=shape, dtype=like.dtype, quantisation=q or like.quantisation)
+
+    def constant(self, data: ArrayLike, dtype: DTypeLike = np.int32, q: Quantisation | None = None) -> Tensor:
+        return self._derive(data=np.asarray(data).astype(dtype), quantisation=q)
+
+    def add(self, kind: str, inputs: Sequence[Tensor], result: Tensor, options: Any = None) -> Tensor:
+        """Append any operator that writes `result`."""
+        self.operators.append(Operator(kind, list(inputs), [result], options))
+        return result
+
+    def repeat(self, operator: Operator, inputs: Sequence[Tensor], shape: Sequence[int], **options: Any) -> Tensor:
+        """Append a copy of `operator` that reads other inputs."""
+        self.operators.append(operator.like(inputs, [self.tensor(operator.output, shape)], **options))
+        return self.operators[-1].output
+
+    def unary(self, kind: str, x: Tensor, options: Any = None, q: Quantisation | None = None) -> Tensor:
+        """An operator whose result has the shape of its one input, such as LOGISTIC or SOFTMAX."""
+        return self.add(kind, [x], self.tensor(x, q=q), options)
+
+    def binary(
+        self, kind: str, a: Tensor, b: Tensor, activation: str = "NONE", q: Quantisation | None = None
+    ) -> Tensor:
+        """A broadcasting operator. ADD, SUB, MUL and DIV can fuse an activation."""
+        options = None
+        if kind in {"ADD", "SUB", "MUL", "DIV"}:
+            options = make_options(kind.capitalize(), fusedActivationFunction=ACTIVATIONS[activation])
+        elif activation != "NONE":
+            raise ValueError(f"{kind} cannot fuse an activation")
+        return self.add(kind, [a, b], self.tensor(a, np.broadcast_shapes(a.shape, b.shape), q), options)
 
     def conv(
         self,
         x: Tensor,
-        channels: int,
-        kernel: Pair = 3,
+        weights: Tensor,
+        bias: Tensor = ABSENT,
         stride: Pair = 1,
         dilation: Pair = 1,
         padding: str = "SAME",
         activation: str = "NONE",
+        q: Quantisation | None = None,
+        depthwise: bool = False,
     ) -> Tensor:
-        constants = self._weights(x, (channels, *_pair(kernel), x.shape[3]), axis=0)
-        options = make_options("Conv2D", **_window(stride, padding, activation), **_dilation(dilation))
-        shape = _windowed(x, channels, kernel, stride, dilation, padding)
-        return self.operator("CONV_2D", [x, *constants], shape, options)
+        """A convolution. `weights` are [out, height, width, in], or [1, height, width, out] if it is depthwise."""
+        channels, kernel = weights.shape[3 if depthwise else 0], (weights.shape[1], weights.shape[2])
+        fields = window_fields(stride, padding, activation)
+        fields["dilationHFactor"], fields["dilationWFactor"] = as_pair(dilation)
+        result = self.tensor(x, _windowed_shape(x, channels, kernel, stride, dilation, padding), q)
+        if not depthwise:
+            return self.add("CONV_2D", [x, weights, bias], result, make_options("Conv2D", **fields))
+        options = make_options("DepthwiseConv2D", depthMultiplier=channels // x.shape[3], **fields)
+        return self.add("DEPTHWISE_CONV_2D", [x, weights, bias], result, options)
 
-    def depthwise(
-        self,
-        x: Tensor,
-        kernel: Pair = 3,
-        stride: Pair = 1,
-        dilation: Pair = 1,
-        padding: str = "SAME",
-        activation: str = "NONE",
+    def dense(
+        self, x: Tensor, weights: Tensor, bias: Tensor = ABSENT, activation: str = "NONE", q: Quantisation | None = None
     ) -> Tensor:
-        constants = self._weights(x, (1, *_pair(kernel), x.shape[3]), axis=3)
-        fields = {**_window(stride, padding, activation), **_dilation(dilation)}
-        options = make_options("DepthwiseConv2D", depthMultiplier=1, **fields)
-        shape = _windowed(x, x.shape[3], kernel, stride, dilation, padding)
-        return self.operator("DEPTHWISE_CONV_2D", [x, *constants], shape, options)
-
-    def transpose_conv(
-        self, x: Tensor, channels: int, kernel: int = 2, stride: int = 2, padding: str = "SAME"
-    ) -> Tensor:
-        weights, bias = self._weights(x, (channels, kernel, kernel, x.shape[3]), axis=0)
-        extra = 0 if padding == "SAME" else max(kernel - stride, 0)
-        shape = (x.shape[0], x.shape[1] * stride + extra, x.shape[2] * stride + extra, channels)
-        options = make_options("TransposeConv", **_window(stride, padding, "NONE"))
-        return self.operator("TRANSPOSE_CONV", [self.integers(shape), weights, x, bias], shape, options)
-
-    def dense(self, x: Tensor, units: int, activation: str = "NONE") -> Tensor:
-        constants = self._weights(x, (units, x.shape[-1]), axis=None)
+        """A fully connected layer. `weights` are [out, in], and the result is [rows, out]."""
         options = make_options("FullyConnected", fusedActivationFunction=ACTIVATIONS[activation])
-        return self.operator("FULLY_CONNECTED", [x, *constants], (x.size // x.shape[-1], units), options)
+        result = self.tensor(x, (x.size // weights.shape[1], weights.shape[0]), q)
+        return self.add("FULLY_CONNECTED", [x, weights, bias], result, options)
 
-    def pool(self, kind: str, x: Tensor, kernel: Pair = 2, stride: Pair = 2, padding: str = "VALID") -> Tensor:
-        height, width = _pair(kernel)
-        options = make_options("Pool2D", filterHeight=height, filterWidth=width, **_window(stride, padding, "NONE"))
-        return self.operator(kind, [x], _windowed(x, x.shape[3], kernel, stride, 1, padding), options, x.q)
+    def pool(self, kind: str, x: Tensor, kernel: Pair, stride: Pair, padding: str = "VALID") -> Tensor:
+        height, width = as_pair(kernel)
+        options = make_options("Pool2D", filterHeight=height, filterWidth=width, **window_fields(stride, padding))
+        return self.add(kind, [x], self.tensor(x, _windowed_shape(x, x.shape[3], kernel, stride, 1, padding)), options)
 
-    def binary(self, kind: str, a: Tensor, b: Tensor, activation: str = "NONE") -> Tensor:
-        shape = np.broadcast_shapes(a.shape, b.shape)
-        if kind in {"MAXIMUM", "MINIMUM"}:
-            return self.operator(kind, [a, b], shape, quantisation=a.q)
-        options = make_options(kind.capitalize(), fusedActivationFunction=ACTIVATIONS[activation])
-        return self.operator(kind, [a, b], shape, options)
+    def reshape(self, x: Tensor, shape: Sequence[int], q: Quantisation | None = None) -> Tensor:
+        """The same bytes under another shape or, with `q`, another zero point."""
+        if tuple(shape) == x.shape and q in (None, x.quantisation):
+            return x
+        return self._reshape_to(x, self.tensor(x, shape, q))
 
-    def unary(self, kind: str, x: Tensor) -> Tensor:
-        """RELU, LOGISTIC, SOFTMAX and the like, with the output range that their kernels demand."""
-        limits = np.iinfo(self.dtype)
-        signed = Quantisation.of(2.0 ** (1 - limits.bits), (limits.min + limits.max + 1) // 2)
-        unsigned = signed if limits.bits == 16 else Quantisation.of(1 / 256, limits.min)
-        fixed = {"LOGISTIC": unsigned, "SOFTMAX": unsigned, "TANH": signed}
-        options = {"SOFTMAX": make_options("Softmax", beta=1.0), "LEAKY_RELU": make_options("LeakyRelu", alpha=0.1)}
-        return self.operator(kind, [x], x.shape, options.get(kind), fixed.get(kind))
+    def _reshape_to(self, x: Tensor, result: Tensor) -> Tensor:
+        return self.add("RESHAPE", [x, self.constant(result.shape)], result)
 
-    def concatenate(self, parts: Sequence[Tensor], axis: int = 3) -> Tensor:
-        """Parts that are quantised unlike the first are requantised, as the converter does."""
-        first = parts[0]
-        alike = [p if p.q == first.q else self.operator("QUANTIZE", [p], p.shape, None, first.q) for p in parts]
-        shape = list(first.shape)
+    def window(self, x: Tensor, begin: Sequence[int], end: Sequence[int]) -> Tensor:
+        """The box of `x` from `begin` up to `end`."""
+        size = tuple(stop - start for start, stop in zip(begin, end, strict=True))
+        if size == x.shape:
+            return x
+        return self.add("SLICE", [x, self.constant(begin), self.constant(size)], self.tensor(x, size))
+
+    def slice(self, x: Tensor, axis: int, start: int, stop: int) -> Tensor:
+        begin, end = [0] * len(x.shape), list(x.shape)
+        begin[axis], end[axis] = start, stop
+        return self.window(x, begin, end)
+
+    def thin(self, x: Tensor, steps: Sequence[int], shape: Sequence[int]) -> Tensor:
+        """A strided slice of the given `shape`, from the first position of each axis."""
+        end = [(size - 1) * step + 1 for size, step in zip(shape, steps, strict=True)]
+        inputs = [x, self.constant([0] * len(shape)), self.constant(end), self.constant(steps)]
+        return self.add("STRIDED_SLICE", inputs, self.tensor(x, shape), make_options("StridedSlice"))
+
+    def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        if len(parts) == 1:
+            return parts[0]
+        shape = list(parts[0].shape)
         shape[axis] = sum(part.shape[axis] for part in parts)
-        return self.operator("CONCATENATION", alike, shape, make_options("Concatenation", axis=axis), first.q)
+        return self.add("CONCATENATION", parts, self.tensor(parts[0], shape), make_options("Concatenation", axis=axis))
 
-    def reshape(self, x: Tensor, shape: Sequence[int]) -> Tensor:
-        return self.operator("RESHAPE", [x, self.integers(shape)], shape, None, x.q)
+    def pad(self, x: Tensor, rows: tuple[int, int], columns: tuple[int, int]) -> Tensor:
+        """Surround an image with zeros, in real terms. A negative width crops it."""
+        for axis, (before, after) in ((1, rows), (2, columns)):
+            x = self.slice(x, axis, max(-before, 0), x.shape[axis] - max(-after, 0))
+        return self.pad_axes(x, np.maximum([(0, 0), rows, columns, (0, 0)], 0))
+
+    def pad_axes(self, x: Tensor, widths: ArrayLike) -> Tensor:
+        """Pad with zeros, in real terms; `widths` holds (before, after) for each axis."""
+        widths = np.asarray(widths)
+        if not widths.any():
+            return x
+        return self.add("PAD", [x, self.constant(widths)], self.tensor(x, list(x.shape + widths.sum(axis=1))))
 
     def transpose(self, x: Tensor, order: Sequence[int]) -> Tensor:
-        return self.operator("TRANSPOSE", [x, self.integers(order)], [x.shape[axis] for axis in order], None, x.q)
+        """A transpose, or a reshape if it moves no bytes."""
+        shape = [x.shape[axis] for axis in order]
+        moved = [axis for axis in order if x.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.reshape(x, shape)
+        return self.add("TRANSPOSE", [x, self.constant(order)], self.tensor(x, shape))
 
-    def slice(self, x: Tensor, begin: Sequence[int], size: Sequence[int]) -> Tensor:
-        return self.operator("SLICE", [x, self.integers(begin), self.integers(size)], size, None, x.q)
+    def write_to(self, result: Tensor, final: Tensor) -> list[Operator]:
+        """The operators so far, made to end in the existing tensor `final`, which gets the bytes of `result`."""
+        same = (result.shape, result.quantisation) == (final.shape, final.quantisation)
+        if same and self.operators and self.operators[-1].output is result:
+            self.operators[-1].outputs = [final]
+        else:
+            self._reshape_to(result, final)
+        return self.operators
 
-    def pad(self, x: Tensor, widths: Sequence[tuple[int, int]]) -> Tensor:
-        shape = [size + sum(width) for size, width in zip(x.shape, widths, strict=True)]
-        return self.operator("PAD", [x, self.integers(widths)], shape, None, x.q)
-
-    def resize(self, x: Tensor, factor: int = 2, method: str = "NEAREST_NEIGHBOR", half_pixel: bool = False) -> Tensor:
-        size = (x.shape[1] * factor, x.shape[2] * factor)
-        options = make_options("Resize" + method.title().replace("_", ""), halfPixelCenters=half_pixel)
-        return self.operator(
-            f"RESIZE_{method}", [x, self.integers(size)], (x.shape[0], *size, x.shape[3]), options, x.q
-        )
-
-    def mean(self, x: Tensor) -> Tensor:
-        return self.operator("MEAN", [x, self.integers([1, 2])], (x.shape[0], x.shape[3]), make_options("Reducer"))
-
-    def model(self, *outputs: Tensor) -> Model:
-        self.graph.outputs = list(outputs)
-        return Model([self.graph])
-
-    def build(self, *outputs: Tensor) -> bytes:
-        return write_model(self.model(*outputs))
-
-    def _name(self, stem: str) -> str:
-        return f"{stem}_{len(self.graph.operators)}"
-
-    def _weights(self, x: Tensor, shape: tuple[int, ...], axis: int | None) -> tuple[Tensor, Tensor]:
-        channels = shape[axis or 0]
-        unsigned = self.dtype == np.uint8
-        steps = np.clip(np.round(self.random.normal(0, 40, shape)), -127, 127)
-        spread = self.random.uniform(0.8, 1.25, 1 if unsigned or axis is None else channels)
-        scales = (spread / 40 / np.sqrt(steps.size / channels)).astype(np.float32)
-        zero_point = 128 if unsigned else 0
-        weights = Tensor.constant(
-            self._name("weights"),
-            steps + zero_point,
-            np.uint8 if unsigned else np.int8,
-            Quantisation.of(scales, zero_point, axis or 0),
-        )
-        product = Quantisation.of(scales * np.float32(x.q.scale))
-        biases = np.round(self.random.normal(0, 0.2, channels) / product.scales)
-        return weights, Tensor.constant(
-            self._name("bias"), biases, np.int64 if self.dtype == np.int16 else np.int32, product
-        )
+    def model(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Model:
+        """The operators so far, as a model of one graph."""
+        return Model([Graph(list(inputs), list(outputs), list(self.operators))])
 
 
-def _window(stride: Pair, padding: str, activation: str) -> dict[str, int]:
-    height, width = _pair(stride)
+def window_fields(stride: Pair, padding: str, activation: str = "NONE") -> dict[str, int]:
+    """The option fields that convolutions and pools share."""
+    height, width = as_pair(stride)
     return {
         "strideH": height,
         "strideW": width,
@@ -193,10 +189,8 @@ def _window(stride: Pair, padding: str, activation: str) -> dict[str, int]:
     }
 
 
-def _dilation(dilation: Pair) -> dict[str, int]:
-    return dict(zip(("dilationHFactor", "dilationWFactor"), _pair(dilation), strict=True))
-
-
-def _windowed(x: Tensor, channels: int, kernel: Pair, stride: Pair, dilation: Pair, padding: str) -> tuple[int, ...]:
-    axes = zip(x.shape[1:3], _pair(kernel), _pair(stride), _pair(dilation), strict=True)
+def _windowed_shape(
+    x: Tensor, channels: int, kernel: Pair, stride: Pair, dilation: Pair, padding: str
+) -> tuple[int, ...]:
+    axes = zip(x.shape[1:3], as_pair(kernel), as_pair(stride), as_pair(dilation), strict=True)
     return (x.shape[0], *(window_count(*axis, PADDINGS[padding]) for axis in axes), channels)

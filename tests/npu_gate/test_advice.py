@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, Operator, Tensor
+from npu_core.graph import Operator, Tensor
 from npu_core.vela import Compiler
 from npu_gate.advice.context import COMPILES_ON_A_FAILURE
+from tests.support.builder import GraphBuilder
 from tests.support.models import classifier, computed_shape, dynamic_batch, with_cpu_operator
 from tests.support.reports import judged
 

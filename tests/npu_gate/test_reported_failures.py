@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import npu_gate
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_gate import Settings
+from tests.support.builder import GraphBuilder
 from tests.support.models import classifier, computed_shape, dynamic_batch, labelled_samples, with_cpu_operator
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from npu_core.graph import GraphBuilder, Quantisation, Tensor
+from npu_core.graph import Quantisation, Tensor
+from tests.support.builder import GraphBuilder
 
 
 def silu(builder, x):

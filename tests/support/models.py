@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from npu_core.graph import GraphBuilder, Operator, Tensor, read_model
+from npu_core.graph import Operator, Tensor, read_model
 from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
+from tests.support.builder import GraphBuilder
 
 
 def classifier(channels=16, size=16, seed=0):

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from npu_core.graph import GraphBuilder, Operator, Quantisation, Tensor
+from npu_core.graph import Operator, Quantisation, Tensor
 from npu_core.graph.options import make_options
 from npu_core.graph.schema import TYPE_CODES
+from tests.support.builder import GraphBuilder
 
 CASES = {}
 

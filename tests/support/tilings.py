@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from npu_core.graph import GraphBuilder, Operator
+from npu_core.graph import Operator
 from npu_core.graph.options import make_options
 from npu_core.schedule.tiling.nodes import extents
 from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
+from tests.support.builder import GraphBuilder
 
 DTYPES = (np.int8, np.uint8, np.int16)
 

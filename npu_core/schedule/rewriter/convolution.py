@@ -9,7 +9,7 @@ import numpy as np
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import PADDINGS, make_options
 from npu_core.hardware.operations import Kernel
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Scene, require
 from npu_core.support.integers import ceil_div
 
@@ -117,7 +117,7 @@ class Convolution:
         weights, bias = self.weights[channels], self.bias[channels]
         return replace(self, weights=weights, bias=bias, quantisation=self.quantisation.take(channels))
 
-    def emit(self, out: Emitter, x: Tensor, quantisation: Quantisation) -> Tensor:
+    def emit(self, out: Replacement, x: Tensor, quantisation: Quantisation) -> Tensor:
         height, width = (self.output_size(x.shape[1 + axis], axis) for axis in (0, 1))
         result = out.tensor(x, (1, height, width, self.channels), quantisation)
         same = self._same(x)

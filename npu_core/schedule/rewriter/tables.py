@@ -10,7 +10,7 @@ from npu_core.evaluate.layers import activation_range
 from npu_core.graph import Array, Graph, Model, Operator, Quantisation, Tensor, write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.emit import Replacement
 from npu_core.schedule.rewriter.rule import Refusal
 from npu_core.support.errors import InputError
 
@@ -24,7 +24,7 @@ def is_per_channel(constant: Tensor) -> bool:
     return constant.is_constant and constant.size == (constant.shape or (1,))[-1]
 
 
-def as_image(out: Emitter, x: Tensor) -> Tensor:
+def as_image(out: Replacement, x: Tensor) -> Tensor:
     """Any tensor as [1, H, W, C], with its last axis as the channels."""
     *outer, width, depth = (1, 1, *x.shape)
     return out.reshape(x, (1, math.prod(outer), width, depth))

@@ -25,7 +25,7 @@ from npu_core.schedule.layout_cost import (
     mac_cycles,
 )
 from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution
-from npu_core.schedule.rewriter.emit import Emitter, is_image
+from npu_core.schedule.rewriter.emit import Replacement, is_image
 from npu_core.schedule.rewriter.rule import Refusal, Scene, is_ordinary
 from npu_core.schedule.rewriter.tables import is_per_channel
 from npu_core.support.integers import ceil_div
@@ -62,7 +62,7 @@ class Viewable(ABC):
         """Infinite if it cannot work in these views."""
 
     @abstractmethod
-    def emit(self, out: Emitter, inputs: Sequence[Tensor], depth: int) -> Tensor:
+    def emit(self, out: Replacement, inputs: Sequence[Tensor], depth: int) -> Tensor:
         """The operator on these views of its sources, giving the view of its output that has this depth."""
 
 
@@ -77,7 +77,7 @@ class Pointwise(Viewable):
         table = operator.kind in TABLES
         return elementwise_cycles(target, operator.kind, inputs, output, table=table)
 
-    def emit(self, out: Emitter, inputs: Sequence[Tensor], depth: int) -> Tensor:
+    def emit(self, out: Replacement, inputs: Sequence[Tensor], depth: int) -> Tensor:
         views = dict(zip(self.sources, inputs, strict=True))
         for tensor in self.operator.inputs:
             if tensor.is_constant and tensor.size > 1:
@@ -94,7 +94,7 @@ class Joining(Viewable):
         copied = [x for x in inputs if x.layout is Layout.NHWC]
         return sum(elementwise_cycles(target, "", [x], x._replace(layout=output.layout), table=False) for x in copied)
 
-    def emit(self, out: Emitter, inputs: Sequence[Tensor], depth: int) -> Tensor:
+    def emit(self, out: Replacement, inputs: Sequence[Tensor], depth: int) -> Tensor:
         views = dict(zip(self.sources, inputs, strict=True))
         return out.concatenate([views[tensor] for tensor in self.operator.inputs], self.operator.options.axis % 4)
 
@@ -143,7 +143,7 @@ class Windowed(Viewable):
             cycles += 2 * elementwise_cycles(target, "", [_in_full_lanes(output)], _in_full_lanes(output), table=False)
         return cycles + convolution_cycles(target, inputs[0], output, kernel, weights, depthwise=depthwise)
 
-    def emit(self, out: Emitter, inputs: Sequence[Tensor], depth: int) -> Tensor:
+    def emit(self, out: Replacement, inputs: Sequence[Tensor], depth: int) -> Tensor:
         return self.in_views(inputs[0].shape[3], depth).emit(out, inputs[0], self.operator.output.q)
 
     def in_views(self, depth_in: int, depth_out: int) -> Convolution:

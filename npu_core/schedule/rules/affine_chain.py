@@ -15,7 +15,7 @@ import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS
-from npu_core.schedule.rewriter.emit import Emitter, is_quantised
+from npu_core.schedule.rewriter.emit import Replacement, is_quantised
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rewriter.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
@@ -56,7 +56,7 @@ def as_weights(chain: Sequence[Operator]) -> Edit:
     channels = max((tensor.size for link in chain for tensor in link.inputs if tensor.is_constant), default=1)
     table = tabulate(chain, x, channels)
     if x.q.scale == y.q.scale and (table == every_value(x)[:, None]).all():
-        return Emitter(chain[-1]).edit(x, f"{len(chain)} operators changed no value", chain[:-1])
+        return Replacement(chain[-1]).edit(x, f"{len(chain)} operators changed no value", chain[:-1])
     # Vela fuses a lone clamp, and a lone QUANTIZE would still be one pass.
     require(len(chain) > 1 or chain[0].kind in _ARITHMETIC, "it is a single pass already")
     require(x.dtype == np.int8, "uint8 weights have no scale for each channel")
@@ -64,9 +64,9 @@ def as_weights(chain: Sequence[Operator]) -> Edit:
     activation = ACTIVATIONS[last.kind] if last.kind in _CLAMPS else getattr(last.options, "fusedActivationFunction", 0)
     # Halves round away from the zero point. With that at the bottom of the range, they all round one way.
     for quantisation in (y.q, Quantisation.of(y.q.scale, -128))[: 1 if activation else 2]:
-        out = Emitter(last)
+        out = Replacement(last)
         line = _line(chain, channels, y.q.zero_point - quantisation.zero_point)
-        found = fit_depthwise(table, table, line, x, out.tensor(y, quantisation=quantisation), activation)
+        found = fit_depthwise(table, table, line, x, out.tensor(y, q=quantisation), activation)
         if found is not None:
             depth = (1, *x.shape)[-1]
             result = found.with_channels(np.arange(depth) % channels).emit(out, as_image(out, x), quantisation)

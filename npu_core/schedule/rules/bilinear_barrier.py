@@ -11,7 +11,7 @@ import numpy as np
 
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 
@@ -22,7 +22,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(doubles and scene.target.npu.family != "u85", "Vela does not lower it to four passes")
     reader = scene.sole_reader(y)
     require(reader and reader.kind == "CONCATENATION" and reader.inputs[0] is not y, "it is written from the start")
-    out, ones = Emitter(operator), Convolution.unscaled(np.ones((y.shape[3], 1, 1, 1)), y)
+    out, ones = Replacement(operator), Convolution.unscaled(np.ones((y.shape[3], 1, 1, 1)), y)
     result = replace(ones, depthwise=True).emit(out, out.repeat(operator, operator.inputs, y.shape), y.q)
     return out.edit(result, "one more pass")
 

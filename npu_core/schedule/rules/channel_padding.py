@@ -11,7 +11,7 @@ import numpy as np
 
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 
@@ -33,7 +33,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(x.q == y.q, "it changes the quantisation")
     _, rows, columns, (before, _) = map(tuple, widths.values.tolist())
     identity = Convolution.unscaled(np.eye(y.shape[3], x.shape[3], -before)[:, None, None, :], x)
-    out = Emitter(operator)
+    out = Replacement(operator)
     result = replace(identity, padding=(rows, columns)).emit(out, x, y.q)
     return out.edit(result, f"{x.shape[3]} channels to {y.shape[3]}")
 

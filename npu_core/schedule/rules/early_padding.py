@@ -10,7 +10,7 @@ import numpy as np
 from npu_core.graph import Operator
 from npu_core.schedule.layout import BRICK_DEPTH, POOLS
 from npu_core.schedule.rewriter.channel_groups import EMPTY, Channels
-from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.emit import Replacement
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 from npu_core.schedule.rules.channel_padding import appended_channels
 
@@ -37,7 +37,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
             missing = appended_channels(pad) + extra * ((pad.output in views) - (pad.inputs[0] in views))
             require(missing >= 0, "another PAD wants fewer channels")
             inputs, result = [views.get(tensor, tensor) for tensor in pad.inputs], views.get(pad.output, pad.output)
-            out = Emitter(pad.like(inputs, [result]))
+            out = Replacement(pad.like(inputs, [result]))
             widths = out.constant([(0, 0)] * 3 + [(0, missing)])
             widened[pad] = out.finish(out.add("PAD", [inputs[0], widths], out.tensor(result)) if missing else inputs[0])
     return Edit(widened, f"{x.shape[3]} channels to {x.shape[3] + extra}")

@@ -15,7 +15,7 @@ import numpy as np
 from npu_core.graph import Array, Operator, Tensor
 from npu_core.schedule.layout import BINARY, SLICES, UNARY
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
 
 _SPLITS = SLICES - {"UNPACK"}
@@ -33,7 +33,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     x, layer = Convolution.read(scene, convolution)
     replacements: dict[Operator, list[Operator]] = {op: [op] for op in (convolution, *activation)}
     for reader, found in parts.items():
-        out = Emitter(convolution)
+        out = Replacement(convolution)
         for part, channels in found:
             copies = {convolution.output: layer.with_channels(channels).emit(out, x, convolution.output.q)}
             for step in activation:

@@ -22,7 +22,7 @@ from npu_core.graph import Array, Operator, Tensor
 from npu_core.schedule.layout import BINARY, BRICK_DEPTH, RESHAPES, SHALLOW, Layout, plan_layouts
 from npu_core.schedule.layout_cost import LANES, FeatureMap
 from npu_core.schedule.rewriter.convolution import CONVOLUTIONS
-from npu_core.schedule.rewriter.emit import Emitter, divisors
+from npu_core.schedule.rewriter.emit import Replacement, divisors
 from npu_core.schedule.rewriter.rule import Edit, GraphRule, Scene, require
 from npu_core.schedule.rewriter.variable_elimination import least_sum
 from npu_core.schedule.rewriter.views import TABLES, Viewable, view_shape, viewable
@@ -195,7 +195,7 @@ def _feature_map(tensor: Tensor, depth: int, layout: Layout) -> FeatureMap:
 
 
 def _emit(node: Viewable, depths: Sequence[int], depth: int, halves: bool) -> list[Operator]:
-    out = Emitter(node.operator)
+    out = Replacement(node.operator)
     views = [out.reshape(x, (1, *view_shape(x, size))) for x, size in zip(node.sources, depths, strict=True)]
     if not halves:
         return out.finish(node.emit(out, views, depth))

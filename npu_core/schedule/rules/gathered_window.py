@@ -13,7 +13,7 @@ import numpy as np
 from npu_core.graph import Operator, Tensor
 from npu_core.schedule.layout_cost import mac_cycles
 from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, Convolution
-from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.emit import Replacement
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 _MOST_CHANNELS = 4
@@ -27,7 +27,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     costs = [_cycles(scene, x, plan) for plan in plans]
     require(plans and min(costs) < _WORTH_TRYING * _cycles(scene, x, [layer]), "two steps would be no quicker")
     gather, rest = plans[costs.index(min(costs))]
-    out = Emitter(operator)
+    out = Replacement(operator)
     result = rest.emit(out, gather.emit(out, x, x.q), operator.output.q)
     return out.edit(result, f"{x.shape[3]} input channels to {gather.channels}")
 

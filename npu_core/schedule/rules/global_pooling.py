@@ -11,7 +11,7 @@ from npu_core.graph.options import PADDINGS
 from npu_core.hardware.operations import Kernel
 from npu_core.schedule.layout import POOLS, Layout
 from npu_core.schedule.layout_cost import LANES, FeatureMap, convolution_cycles
-from npu_core.schedule.rewriter.emit import Emitter, divisors, is_quantised, require_images
+from npu_core.schedule.rewriter.emit import Replacement, divisors, is_quantised, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 from npu_core.support.integers import ceil_div
 
@@ -54,7 +54,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
 
     columns = min(divisors(channels, min(_MOST_COLUMNS, channels // LANES)), key=cycles, default=1)
     require(columns > 1, "it has too few channels")
-    out = Emitter(operator)
+    out = Replacement(operator)
     rows = out.reshape(x, (1, pixels, columns, channels // columns))
     shape = (1, 1, *rows.shape[2:])
     if is_mean:
@@ -65,7 +65,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
         )
     replacements = {operator: out.finish(result)}
     for reader in others:
-        out = Emitter(reader)
+        out = Replacement(reader)
         inputs = [out.reshape(tensor, rows.shape if tensor is x else shape) for tensor in reader.inputs]
         replacements[reader] = out.finish(out.repeat(reader, inputs, rows.shape))
     return Edit(replacements, f"{channels} channels as {columns} pixels")

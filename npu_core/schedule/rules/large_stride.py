@@ -15,7 +15,7 @@ from npu_core.graph import Operator, Tensor
 from npu_core.graph.options import PADDINGS
 from npu_core.schedule.layout import POOLS
 from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution, Pair, same_padding
-from npu_core.schedule.rewriter.emit import Emitter, divisors, require_images
+from npu_core.schedule.rewriter.emit import Replacement, divisors, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 from npu_core.support.integers import ceil_div
 
@@ -28,7 +28,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
         moves or (max(strides) > LARGEST_STRIDE and operator.kind == "DEPTHWISE_CONV_2D"), "the NPU has its strides"
     )
     small = divisors(strides[0], LARGEST_STRIDE)[-1], divisors(strides[1], LARGEST_STRIDE)[-1]
-    out, detail = Emitter(operator), "stride {}×{}".format(*strides)
+    out, detail = Replacement(operator), "stride {}×{}".format(*strides)
     steps = (1, strides[0] // small[0], strides[1] // small[1], 1)
     if operator.kind in POOLS:
         return out.edit(out.thin(_pool(out, strides, small), steps, y.shape), detail)
@@ -38,7 +38,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     return out.edit(_in_blocks(out, x, layer), detail)
 
 
-def _in_blocks(out: Emitter, x: Tensor, layer: Convolution) -> Tensor:
+def _in_blocks(out: Replacement, x: Tensor, layer: Convolution) -> Tensor:
     y, (rows, columns) = out.replaced.output, layer.strides
     height, width = (ceil_div(layer.reach(axis), layer.strides[axis]) for axis in (0, 1))
     spread = np.zeros((layer.channels, height * rows, width * columns, x.shape[3]), np.int16)
@@ -52,7 +52,7 @@ def _in_blocks(out: Emitter, x: Tensor, layer: Convolution) -> Tensor:
     return replace(plain, activation=layer.activation).emit(out, blocks, y.q)
 
 
-def _pool(out: Emitter, strides: Pair, small: Pair) -> Tensor:
+def _pool(out: Replacement, strides: Pair, small: Pair) -> Tensor:
     operator = out.replaced
     x, options = operator.inputs[0], operator.options
     kernel = options.filterHeight, options.filterWidth

@@ -8,7 +8,7 @@ A bilinear resize rounds, so it can only be passed when its input is one pixel.
 from npu_core.graph import Operator
 from npu_core.schedule.layout import RESIZES, UNARY
 from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, Convolution
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 from npu_core.schedule.rewriter.tables import is_per_channel
 
@@ -31,7 +31,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     else:
         require(all(t in smaller or is_per_channel(t) for t in operator.inputs), "its constant varies across the image")
     require(y.shape[1:3] == large.shape[1:3], "it skips pixels")
-    out = Emitter(operator)
+    out = Replacement(operator)
     early = out.repeat(operator, [smaller.get(t, t) for t in operator.inputs], (*small.shape[:3], y.shape[3]))
     result = out.add(resize.kind, [early, resize.inputs[1]], out.tensor(y), resize.options)
     return out.edit(result, f"{operator.kind} on {large.size // small.size} times fewer pixels", resizes)

@@ -14,7 +14,7 @@ import numpy as np
 from npu_core.graph import Operator, Tensor
 from npu_core.schedule.layout import BINARY, BRICK_DEPTH
 from npu_core.schedule.layout_cost import LANES
-from npu_core.schedule.rewriter.emit import Emitter, divisors, is_quantised
+from npu_core.schedule.rewriter.emit import Replacement, divisors, is_quantised
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 from npu_core.support.integers import ceil_div
 
@@ -38,7 +38,7 @@ def _arithmetic(operator: Operator) -> Edit:
     depth = divisors(y.size, _FLASH_BURST_BYTES)[-1]
     require(depth >= 2 * y.shape[-1], "its rows cannot be made much longer")
     width = divisors(y.size // depth, 64)[-1]
-    out, shape = Emitter(operator), (1, y.size // depth // width, width, depth)
+    out, shape = Replacement(operator), (1, y.size // depth // width, width, depth)
     inputs = [
         out.constant(np.broadcast_to(t.values, y.shape).reshape(shape), t.dtype, t.q)
         if t.is_constant
@@ -75,7 +75,7 @@ def _concatenation(scene: Scene, operator: Operator) -> Edit:
         if made is not part or len(part.shape) < 4
     )
     require(steps(best) < _WORTH_TRYING * present, "no other shape copies much less")
-    out = Emitter(operator)
+    out = Replacement(operator)
     rows = [out.reshape(part, (1, part.size // (width * depth), width, depth)) for part in parts]
     result = out.repeat(operator, rows, (1, y.size // (width * depth), width, depth), axis=1)
     return out.edit(result, f"rows of {y.shape[-1]} to {width}×{depth}")

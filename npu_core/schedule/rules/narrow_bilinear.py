@@ -18,7 +18,7 @@ import numpy as np
 from npu_core.graph import Operator, Quantisation
 from npu_core.schedule.layout_cost import LANES
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 _ROWS = np.array([[2, 6], [6, 2]])
@@ -35,7 +35,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(operator.inputs[1].is_constant and y.shape[1:3] == (2 * height, 2 * width), "it does not double")
     require(x.dtype.itemsize == 1 and x.q == y.q, "it is not a plain 8-bit resize")
     require(channels <= LANES and scene.target.npu.family != "u85", "the NPU writes it in long enough bursts")
-    out = Emitter(operator)
+    out = Replacement(operator)
     # In pairs of pixels where it can be, which also spares the input its half-empty bricks.
     pairs = out.reshape(x, (1, height, width // 2, 2 * channels)) if width % 2 == 0 and scene.sole_reader(x) else x
     framed = out.concatenate([out.slice(pairs, 1, 0, 1), pairs, out.slice(pairs, 1, height - 1, height)], 1)

@@ -14,7 +14,7 @@ import numpy as np
 from npu_core.graph import Operator
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
 from npu_core.schedule.rules.affine_chain import as_weights
 from npu_core.schedule.rules.channel_padding import appended_channels
@@ -30,7 +30,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(shortcut.shape[3] % BRICK_DEPTH == 0, "the new channels start inside a brick")
     require(scene.sole_reader(branch), "the convolution has other readers")
     x, layer = Convolution.read(scene, convolution)
-    out, channels = Emitter(operator), np.split(np.arange(y.shape[3]), [shortcut.shape[3]])
+    out, channels = Replacement(operator), np.split(np.arange(y.shape[3]), [shortcut.shape[3]])
     first, rest = (layer.with_channels(part).emit(out, x, branch.q) for part in channels)
     summed = out.repeat(operator, [first if tensor is branch else shortcut for tensor in operator.inputs], first.shape)
     zero = out.constant([shortcut.q.zero_point], shortcut.dtype, shortcut.q)

@@ -8,7 +8,7 @@ SPACE_TO_DEPTH is the same in reverse.
 """
 
 from npu_core.graph import Operator
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 
@@ -16,7 +16,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     x, y, block = operator.inputs[0], operator.output, operator.options.blockSize
     require_images(x, y)
     require(x.q == y.q, "it changes the quantisation")
-    out = Emitter(operator)
+    out = Replacement(operator)
     if operator.kind == "SPACE_TO_DEPTH":
         result = out.space_to_depth(x, block, block)
     else:

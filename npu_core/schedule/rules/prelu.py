@@ -27,7 +27,7 @@ from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, make_options
 from npu_core.schedule.layout_cost import SCALE_BYTES, constant_cycles
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter, is_quantised
+from npu_core.schedule.rewriter.emit import Replacement, is_quantised
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rewriter.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
@@ -51,7 +51,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     if slopes.size <= (2 * _MOST_JOINED if (left.slope > right.slope).any() else _MOST_JOINED):
         forms.insert(0, _joined_halves)
     for form in forms:
-        out = Emitter(operator)
+        out = Replacement(operator)
         result = form(out, as_image(out, x), table)
         if result is not None and np.array_equal(tabulate(out.operators, x, slopes.size), table):
             return out.edit(result, f"{slopes.size} slopes as weights")
@@ -65,7 +65,7 @@ def _lines(operator: Operator) -> tuple[Line, Line]:
     return Line(steps * slopes.q.scale * unit, 0 * ones, steps), Line(unit * ones, 0 * ones, ones)
 
 
-def _larger_line(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
+def _larger_line(out: Replacement, x: Tensor, table: Array) -> Tensor | None:
     y, (left, right) = out.replaced.output, _lines(out.replaced)
     steep = left.slope > right.slope
     sign, shift = np.where(steep, -1, 1), np.where(steep, -1 - 2 * y.q.zero_point, 0)
@@ -85,9 +85,9 @@ def _larger_line(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
     return replace(upright, bias=shift.astype(np.int32), depthwise=True).emit(out, result, y.q)
 
 
-def _joined_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
+def _joined_halves(out: Replacement, x: Tensor, table: Array) -> Tensor | None:
     y, (left, right) = out.replaced.output, _lines(out.replaced)
-    sizes = out.tensor(x, quantisation=Quantisation.of(y.q.scale, -128))
+    sizes = out.tensor(x, q=Quantisation.of(y.q.scale, -128))
     negative, halves = (every_value(x) < x.q.zero_point)[:, None], []
     for line, half in ((right, ~negative), (replace(left, slope=-np.abs(left.slope)), negative)):
         wanted = np.where(half, np.abs(table - y.q.zero_point), 0) - 128
@@ -105,7 +105,7 @@ def _joined_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
     return Convolution.unscaled(signs[:, None, None, :], x).emit(out, both.emit(out, x, sizes.q), y.q)
 
 
-def _sum_of_halves(out: Emitter, x: Tensor, table: Array) -> Tensor | None:
+def _sum_of_halves(out: Replacement, x: Tensor, table: Array) -> Tensor | None:
     y, (left, right) = out.replaced.output, _lines(out.replaced)
     steps = (every_value(x) - x.q.zero_point)[:, None]
     rising = np.where(steps >= 0, table, y.q.zero_point)

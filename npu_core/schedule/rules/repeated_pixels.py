@@ -8,7 +8,7 @@ adds it to a constant of the result's size in flash.
 
 from npu_core.graph import Operator
 from npu_core.schedule.layout import RESIZES
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 NATIVE_FACTORS = ((2, 2), (4, 4), (8, 8))
@@ -22,7 +22,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     (rows, spare_rows), (columns, spare_columns) = (divmod(y.shape[axis], x.shape[axis]) for axis in (1, 2))
     require(not spare_rows and not spare_columns, "its factors are not whole")
     require(rows + columns <= _MOST_COPIES, "it would take too many copies")
-    out = Emitter(operator)
+    out = Replacement(operator)
     if x.shape == y.shape:
         return out.edit(x, "the resize changed nothing")
     if x.shape[1:3] == (1, 1):

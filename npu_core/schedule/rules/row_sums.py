@@ -18,7 +18,7 @@ from npu_core.arithmetic.scaling import quantise_multiplier, rescale
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, make_options
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.emit import Replacement
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rules.global_pooling import require_global
 from npu_core.support.integers import ceil_div
@@ -36,7 +36,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     require(x.dtype == y.dtype == np.int8 and height > 1, "it is not an int8 image of several rows")
     require(width <= _WIDEST_ROW, "the sum of a row may not fit in 16 bits")
     require(is_mean or (x.q == y.q and not operator.options.fusedActivationFunction), "it also rescales or clamps")
-    count, out = height * width, Emitter(operator)
+    count, out = height * width, Replacement(operator)
     # A pooling averages the stored values, and a mean their distances from the zero point.
     origin, average = (x.q.zero_point, _mean(x, y, count)) if is_mean else (0, _pooled(count))
     # In half steps, since Vela for U85 crashes when it fuses a plain widening into a convolution.

@@ -4,7 +4,7 @@ x ─ MAX_POOL_2D (5×5) ─ y          x ─ MAX_POOL_2D (1×5) ─ MAX_POOL_2D
 """
 
 from npu_core.graph import Operator
-from npu_core.schedule.rewriter.emit import Emitter, require_images
+from npu_core.schedule.rewriter.emit import Replacement, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 _LEAST_SAVING = 2
@@ -18,7 +18,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     rows, columns = options.filterHeight, options.filterWidth
     apart = columns * x.shape[1] + rows * y.shape[1]
     require(apart * _LEAST_SAVING <= rows * columns * y.shape[1], "its windows are small or hardly overlap")
-    out = Emitter(operator)
+    out = Replacement(operator)
     narrow = out.repeat(operator, [x], (1, x.shape[1], *y.shape[2:]), filterHeight=1, strideH=1)
     result = out.repeat(operator, [narrow], y.shape, filterWidth=1, strideW=1)
     return out.edit(result, f"{rows}×{columns} window in two passes")

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.emit import Replacement
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 
@@ -18,7 +18,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     x, layer = Convolution.read(scene, operator)
     y = operator.output
     require(layer.kernel[0] == 1 and layer.padding[0] == (0, 0), "its kernel spans several rows")
-    out = Emitter(operator)
+    out = Replacement(operator)
     rows = out.thin(x, (1, layer.strides[0], 1, 1), (1, y.shape[1], *x.shape[2:]))
     return out.edit(replace(layer, strides=(1, layer.strides[1])).emit(out, rows, y.q), f"1 row in {layer.strides[0]}")
 

@@ -15,7 +15,7 @@ from npu_core.graph import Array, Operator
 from npu_core.schedule.layout import BRICK_DEPTH, Layout
 from npu_core.schedule.layout_cost import LANES, FeatureMap, convolution_cycles
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.emit import Replacement
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
 from npu_core.schedule.rewriter.views import Windowed
 from npu_core.support.integers import ceil_div
@@ -47,7 +47,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     splits = [np.split(np.arange(layer.channels), range(size, layer.channels, size)) for size in sizes]
     costs = [sum(map(cycles, parts)) for parts in splits]
     require(min(costs) < _WORTH_TRYING * costs[0], "its blocks are wide and its bricks full")
-    out, parts, results = Emitter(operator), splits[costs.index(min(costs))], []
+    out, parts, results = Replacement(operator), splits[costs.index(min(costs))], []
     for part in parts:
         share = out.tensor(middle, (*middle.shape[:3], len(part)))
         node = Windowed(before.like(before.inputs, [share]), x, widening.with_channels(part))

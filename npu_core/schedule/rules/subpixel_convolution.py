@@ -16,7 +16,7 @@ from npu_core.graph import Array, Operator
 from npu_core.graph.options import PADDINGS
 from npu_core.schedule.layout import UNARY
 from npu_core.schedule.rewriter.convolution import Convolution, read_constants, same_padding
-from npu_core.schedule.rewriter.emit import Emitter, is_image, require_images
+from npu_core.schedule.rewriter.emit import Replacement, is_image, require_images
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 from npu_core.support.integers import ceil_div
 
@@ -39,7 +39,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     # An activation fuses only with the operator that feeds it, so it has to come before the phases are joined.
     after = scene.sole_reader(y)
     after = after if after and after.kind in UNARY and is_image(after.output) else None
-    out, phases = Emitter(after or operator), []
+    out, phases = Replacement(after or operator), []
     for phase in range(strides[0]):
         (rows,), ends = _taps(np.array([phase + top]), strides[0], layer.kernel[0], height - x.shape[1])
         taps = np.concatenate([zero_ended[:, rows][:, :, wanted] for wanted in columns])

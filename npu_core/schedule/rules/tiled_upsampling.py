@@ -11,7 +11,7 @@ import numpy as np
 from npu_core.graph import Operator
 from npu_core.graph.options import make_options
 from npu_core.schedule.layout import RESHAPES
-from npu_core.schedule.rewriter.emit import Emitter, is_image
+from npu_core.schedule.rewriter.emit import Replacement, is_image
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rules.repeated_pixels import NATIVE_FACTORS
 
@@ -30,7 +30,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
             continue
         factors = y.shape[1] // x.shape[1], y.shape[2] // x.shape[2]
         if factors in NATIVE_FACTORS and _repeats_pixels(chain[start:], factors):
-            out, options = Emitter(operator), make_options("ResizeNearestNeighbor", halfPixelCenters=True)
+            out, options = Replacement(operator), make_options("ResizeNearestNeighbor", halfPixelCenters=True)
             result = out.add("RESIZE_NEAREST_NEIGHBOR", [x, out.constant(y.shape[1:3])], out.tensor(y), options)
             return out.edit(result, f"pixels repeated {factors[0]} times each way", chain[start:-1])
     raise Refusal("it does not end a chain that repeats pixels 2, 4 or 8 times each way")

@@ -14,7 +14,7 @@ import numpy as np
 
 from npu_core.graph import Operator, Tensor
 from npu_core.schedule.layout import BINARY, UNARY
-from npu_core.schedule.rewriter.emit import Emitter, is_quantised
+from npu_core.schedule.rewriter.emit import Replacement, is_quantised
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 
 _REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"}
@@ -38,7 +38,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     found = {tensor: pair for tensor in operator.activations if (pair := _transposed(scene, tensor))}
     require(found and all(map(is_quantised, operator.outputs)), "it does not follow a quantised transpose")
     moved, (x, order) = next(iter(found.items()))
-    back, out = np.argsort(order).tolist(), Emitter(operator)
+    back, out = np.argsort(order).tolist(), Replacement(operator)
     if operator.kind not in {*_BROADCASTING, "CONCATENATION"}:
         require(operator.activations == [moved], "its parameters are computed at run time")
     if operator.kind == "TRANSPOSE":
@@ -61,7 +61,9 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     return Edit({operator: out.operators}, f"{operator.kind} before the transpose")
 
 
-def _turn_back(out: Emitter, tensor: Tensor, source: tuple[Tensor, list[int]] | None, order: Sequence[int]) -> Tensor:
+def _turn_back(
+    out: Replacement, tensor: Tensor, source: tuple[Tensor, list[int]] | None, order: Sequence[int]
+) -> Tensor:
     if source is not None and source[1] == order:
         return source[0]
     require(is_quantised(tensor), "an operand is not quantised")
@@ -72,7 +74,7 @@ def _turn_back(out: Emitter, tensor: Tensor, source: tuple[Tensor, list[int]] | 
     return out.reshape(tensor, [shape[axis] for axis in back])
 
 
-def _reduce(out: Emitter, x: Tensor, order: Sequence[int]) -> Edit:
+def _reduce(out: Replacement, x: Tensor, order: Sequence[int]) -> Edit:
     operator = out.replaced
     axes = sorted({order[axis] for axis in operator.inputs[1].values.ravel()})
     left = [axis for axis in range(len(order)) if operator.options.keepDims or axis not in axes]
@@ -99,7 +101,7 @@ def _reorder_columns(scene: Scene, operator: Operator) -> Edit:
         weights.shape[1] == x.size and not operator.options.weightsFormat, "it does not read the whole tensor at once"
     )
     columns = np.argsort(np.arange(x.size).reshape(x.shape).transpose(order).ravel())
-    out = Emitter(operator)
+    out = Replacement(operator)
     inputs = [out.reshape(x, flat.shape, flat.quantisation), weights.derive("columns", data=weights.values[:, columns])]
     result = out.repeat(operator, inputs + operator.inputs[2:], operator.output.shape)
     return out.edit(result, "the transpose moved into the weights")

@@ -17,7 +17,7 @@ import numpy as np
 from npu_core.graph import Array, Operator, Quantisation
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Emitter, divisors, is_quantised
+from npu_core.schedule.rewriter.emit import Replacement, divisors, is_quantised
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
 from npu_core.schedule.rewriter.tables import evaluate, every_value
 
@@ -44,15 +44,15 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     raise Refusal("the logistic function differs for some pair")
 
 
-def _logistic(operator: Operator, scale: float, wide: bool, pairs: int) -> Emitter:
-    x, y, out = operator.inputs[0], operator.output, Emitter(operator)
+def _logistic(operator: Operator, scale: float, wide: bool, pairs: int) -> Replacement:
+    x, y, out = operator.inputs[0], operator.output, Replacement(operator)
     pixels = x.size // 2 // pairs
     width = divisors(pixels, _LONGEST_ROW)[-1]
     image = out.reshape(x, (1, pixels // width, width, 2 * pairs))
     subtract = Convolution.unscaled(np.kron(np.eye(pairs), [[1, -1], [-1, 1]])[:, None, None, :], x)
     scaled = replace(subtract, quantisation=Quantisation.of(scale / x.q.scale, subtract.quantisation.zero_point))
     difference = scaled.emit(out, image, Quantisation.of(scale, every_value(x)[255 if wide else 128]))
-    odds = out.add("LOGISTIC", [difference], out.tensor(difference, quantisation=y.q))
+    odds = out.add("LOGISTIC", [difference], out.tensor(difference, q=y.q))
     if wide:
         replace(subtract, bias=subtract.bias + 128).emit(out, odds, y.q)
     return out

@@ -11,7 +11,7 @@ import numpy as np
 
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, Convolution
-from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.emit import Replacement
 from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
 
 
@@ -30,7 +30,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
         padding.append((before - first * dilation, after - (layer.kernel[axis] - 1 - last) * dilation))
     cropped = replace(layer, weights=layer.weights[:, kept[0], kept[1]], padding=(padding[0], padding[1]))
     require(cropped.kernel != layer.kernel, "every edge of its kernel is used")
-    out = Emitter(operator)
+    out = Replacement(operator)
     detail = "{}×{} kernel to {}×{}".format(*layer.kernel, *cropped.kernel)
     return out.edit(cropped.emit(out, x, operator.output.q), detail)
 

@@ -4,8 +4,9 @@ import pytest
 from npu_core.compress.fixed import prune_and_cluster
 from npu_core.data import open_dataset
 from npu_core.evaluate import Evaluator
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.support.errors import InputError
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_model
 from tests.support.models import classifier, with_cpu_operator
 

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 
 from npu_core.compress.float_model.network import Twin
 from npu_core.compress.float_model.windows import Window
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.graph.reference import ReferenceRunner
 from tests.support.architectures import prelu
+from tests.support.builder import GraphBuilder
 from tests.support.models import with_cpu_operator
 
 MIDDLES = {

@@ -9,9 +9,10 @@ from npu_core.compress.search import compress
 from npu_core.data import open_dataset
 from npu_core.estimate import Goal, Judge, Limits
 from npu_core.evaluate import Evaluator
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.target import resolve_target
 from npu_core.weights.codec.volume import is_sparse
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_model
 
 

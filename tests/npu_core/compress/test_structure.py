@@ -5,9 +5,10 @@ from npu_core.compress.float_model.network import Twin
 from npu_core.compress.methods.channel_pruning import find_bundles, prune, rank_channels
 from npu_core.compress.methods.low_rank import Factors, Split, possible_splits, split_layers
 from npu_core.compress.methods.sparsity import halved
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.target import resolve_target
 from npu_core.weights.codec.volume import is_sparse
+from tests.support.builder import GraphBuilder
 
 TARGET = resolve_target("ethos-u55-128")
 

@@ -4,13 +4,13 @@ from functools import cache
 import pytest
 
 from npu_core.estimate.stream import estimate_programs, estimate_streams
-from npu_core.graph import GraphBuilder
 from npu_core.hardware.decode import decode
 from npu_core.hardware.operations import Branch, Compute, Dma, DmaSide, Program, Volume, Wait
 from npu_core.support.errors import InputError
 from npu_core.target import NPUS, resolve_target
 from npu_core.vela import Compiler, VelaOptions
 from npu_core.vela.compiled import read_compiled
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_model
 
 TARGET = resolve_target("ethos-u55-128")

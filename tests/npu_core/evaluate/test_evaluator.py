@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 from npu_core.evaluate import Evaluator
-from npu_core.graph import GraphBuilder, Quantisation, Tensor
+from npu_core.graph import Quantisation, Tensor
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.support.errors import InputError
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_model, corpus_names
 
 DTYPES = [np.int8, np.uint8, np.int16]

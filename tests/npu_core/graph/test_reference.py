@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from npu_core.graph import GraphBuilder, Quantisation, read_model, write_model
+from npu_core.graph import Quantisation, read_model, write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.graph.smoke_test import rehearse
 from npu_core.support.errors import InputError
+from tests.support.builder import GraphBuilder
 from tests.support.models import classifier
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from ai_edge_litert.interpreter import Interpreter
 
-from npu_core.graph import ABSENT, Graph, GraphBuilder, Operator, Signature, Tensor, read_model, schema, write_model
+from npu_core.graph import ABSENT, Graph, Operator, Signature, Tensor, read_model, schema, write_model
 from npu_core.graph.compare import interface_difference, same_outputs
 from npu_core.graph.edges import drop_float_edges
 from npu_core.graph.options import make_options
@@ -13,6 +13,7 @@ from npu_core.graph.validate import needs_mending, validate
 from npu_core.support.errors import InputError
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaOptions
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_model, corpus_names
 from tests.support.models import classifier
 

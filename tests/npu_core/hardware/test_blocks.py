@@ -9,13 +9,13 @@ from ethosu.vela.ethos_u55_regs.ethos_u55_regs import resampling_mode
 from ethosu.vela.operation import Kernel as VelaKernel
 from ethosu.vela.operation import NpuBlockType
 
-from npu_core.graph import GraphBuilder
 from npu_core.hardware.blocks import Operand, Workload, find_block, fit_block, microblock, required_layout
 from npu_core.hardware.operations import Kernel, Kind, Upscale, Volume
 from npu_core.hardware.payload import Family, NpuConfig
 from npu_core.support.errors import InputError
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaOptions
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_model, corpus_names
 from tests.support.streams import operations
 

@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.hardware.commands import read_commands
 from npu_core.hardware.decode import decode
 from npu_core.hardware.listing import list_operations, list_registers
@@ -12,6 +11,7 @@ from npu_core.hardware.operations import Compute, Kernel, Kind, Padding, Storage
 from npu_core.hardware.payload import StreamError, read_payload
 from npu_core.target.npu import NPUS
 from npu_core.vela.compiled import read_compiled
+from tests.support.builder import GraphBuilder
 from tests.support.command import BIN
 from tests.support.operators import build_cases
 from tests.support.tampering import compiled

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from npu_core.data import open_dataset
-from npu_core.graph import Graph, GraphBuilder, Model, Operator, Tensor, read_model, write_model
+from npu_core.graph import Graph, Model, Operator, Tensor, read_model, write_model
 from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.quantise import Training, quantise_model
 from npu_core.support.errors import InputError
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_names, require
 
 RANDOM = np.random.default_rng(0)

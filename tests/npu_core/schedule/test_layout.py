@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.schedule.layout import Layout, plan_layouts
 from tests.support import architectures
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_model, corpus_names
 from tests.support.layouts import compare_with_vela
 from tests.support.models import with_cpu_operator

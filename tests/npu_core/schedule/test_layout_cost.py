@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.hardware.operations import Kernel
 from npu_core.schedule.layout import Layout
 from npu_core.schedule.layout_cost import FeatureMap, convolution_cycles, elementwise_cycles
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import between, judge_for, pick
 
 

@@ -1,9 +1,10 @@
 import pytest
 
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.schedule.lower_bound import sram_floor
 from npu_core.vela import VelaOptions
 from tests.support import architectures
+from tests.support.builder import GraphBuilder
 from tests.support.models import with_cpu_operator
 from tests.support.rewriting import judge_for
 

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 
 from npu_core.estimate import Goal
-from npu_core.graph import GraphBuilder, Operator, Quantisation, Tensor, read_model, write_model
+from npu_core.graph import Operator, Quantisation, Tensor, read_model, write_model
 from npu_core.graph.compare import same_outputs
 from npu_core.graph.options import make_options
-from npu_core.schedule.rewriter.emit import Emitter
+from npu_core.schedule.rewriter.emit import Replacement
 from npu_core.schedule.rewriter.rule import Edit, LocalRule
 from npu_core.schedule.rule_selection import select_rewrites
 from npu_core.schedule.rules import RULES, prelu, separable_maximum
 from tests.support import architectures
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_model, corpus_names
 from tests.support.rewriting import (
     U55,
@@ -32,7 +33,7 @@ def one_of_each():
 
 
 def twice(scene, operator):
-    out = Emitter(operator)
+    out = Replacement(operator)
     once = out.repeat(operator, operator.inputs, operator.output.shape)
     return out.edit(out.add("MAX_POOL_2D", [once], out.tensor(once), POINT), "a needless pass")
 
@@ -71,7 +72,7 @@ def test_a_rule_that_loses_is_dropped():
 
 def test_a_rule_that_vela_fails_on_is_dropped_and_noted(caplog):
     def malformed(scene, operator):
-        result = Emitter(operator).tensor(operator.output, quantisation=Quantisation.of(9.0))
+        result = Replacement(operator).tensor(operator.output, quantisation=Quantisation.of(9.0))
         shape = Tensor.constant("shape", result.shape, np.int32)
         return Edit(
             {
@@ -107,7 +108,7 @@ def test_a_gain_that_only_vela_sees_is_dropped():
     """Vela charges a broadcast operand for every value; the NPU fetches it once for each block."""
 
     def staged(scene, operator):
-        out, (x, constant) = Emitter(operator), operator.inputs
+        out, (x, constant) = Replacement(operator), operator.inputs
         copy = out.add("MAXIMUM", [constant, constant], out.tensor(constant))
         return out.edit(out.repeat(operator, [x, copy], x.shape), "")
 

@@ -4,7 +4,7 @@ import pytest
 
 from npu_core.estimate import Goal, Judge
 from npu_core.estimate.goal import Limits
-from npu_core.graph import GraphBuilder, read_model, write_model
+from npu_core.graph import read_model, write_model
 from npu_core.graph.compare import same_outputs
 from npu_core.schedule.equivalence import Original
 from npu_core.schedule.search import search
@@ -12,6 +12,7 @@ from npu_core.simulate.verify import verify
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaError, VelaOptions
 from tests.support.architectures import ARCHITECTURES
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_model
 from tests.support.models import with_cpu_operator
 

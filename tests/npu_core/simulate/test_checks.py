@@ -5,12 +5,13 @@ import struct
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.graph.compare import probes_for
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.hardware.operations import Compute, Dma
 from npu_core.simulate import Fault, Simulator
 from npu_core.simulate.verify import verify
+from tests.support.builder import GraphBuilder
 from tests.support.operators import CASES, build_cases
 from tests.support.tampering import NO_OPERATION, commands, compiled, flip_constant, overwrite, set_register
 

@@ -5,12 +5,12 @@ import subprocess
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.hardware.operations import Compute, Storage, Upscale
 from npu_core.simulate import Simulator
 from npu_core.simulate.runs import join_runs
 from npu_core.simulate.verify import verify
 from npu_core.target.npu import NPUS
+from tests.support.builder import GraphBuilder
 from tests.support.command import BIN
 from tests.support.operators import CASES, build_cases
 from tests.support.tampering import compiled

@@ -3,13 +3,14 @@ import struct
 import numpy as np
 import pytest
 
-from npu_core.graph import Graph, GraphBuilder, Model, Operator, Tensor, read_model, write_model
+from npu_core.graph import Graph, Model, Operator, Tensor, read_model, write_model
 from npu_core.graph.compare import probes_for
 from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.simulate import Simulator, Unsupported
 from npu_core.simulate.verify import verify
 from npu_core.support.errors import InputError
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_model
 from tests.support.models import classifier, with_cpu_operator
 from tests.support.operators import build_cases, plain

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.simulate.trace import trace
 from npu_core.simulate.verify import Difference, probes, verify
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_model, corpus_names
 from tests.support.tampering import compiled
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from npu_core.estimate import Judge
-from npu_core.graph import GraphBuilder
 from npu_core.target import resolve_target
 from npu_core.vela import VelaOptions
 from npu_gate.checks.verifier import Verifier, verify_compiled
+from tests.support.builder import GraphBuilder
 from tests.support.models import with_cpu_operator
 from tests.support.tampering import NO_OPERATION, commands, overwrite, set_register
 

@@ -5,10 +5,11 @@ import subprocess
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, Operator, Tensor, read_model
+from npu_core.graph import Operator, Tensor, read_model
 from npu_core.simulate import Simulator
 from npu_gate.firmware import bundle_files
 from npu_gate.firmware.c_source import byte_array
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_model, require
 from tests.support.models import classifier, with_cpu_operator
 from tests.support.reports import AWKWARD, judged, renamed

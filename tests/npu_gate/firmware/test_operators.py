@@ -5,11 +5,12 @@ from importlib.util import find_spec
 import numpy as np
 import pytest
 
-from npu_core.graph import Graph, GraphBuilder, Model, Operator, Tensor, read_model, write_model
+from npu_core.graph import Graph, Model, Operator, Tensor, read_model, write_model
 from npu_core.graph.schema import OPERATOR_CODES
 from npu_core.vela.compiled import read_compiled
 from npu_gate.firmware import operator_violations
 from npu_gate.firmware.kernels import REFUSED_TYPES, RESOLVER_METHODS, refused_type
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, require
 from tests.support.models import with_cpu_operator
 from tests.support.operators import CASES, build_cases

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 
 import npu_gate
-from npu_core.graph import GraphBuilder
 from npu_gate import InputError, Settings
 from npu_gate.stages.compile import compile_model
 from npu_gate.workspace.accuracy import AccuracyEvaluator
+from tests.support.builder import GraphBuilder
 from tests.support.models import labelled_samples
 from tests.support.releases import QUICK
 

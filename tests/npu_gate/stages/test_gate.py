@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 import npu_gate
-from npu_core.graph import GraphBuilder, Operator, Tensor
+from npu_core.graph import Operator, Tensor
 from npu_gate import GateFailed, InputError, Settings
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file
 from tests.support.models import classifier, labelled_samples, with_cpu_operator
 

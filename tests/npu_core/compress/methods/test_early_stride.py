@@ -3,8 +3,9 @@ import pytest
 
 from npu_core.compress.float_model.network import Twin
 from npu_core.compress.methods.early_stride import Halving, halve, possible_halvings
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.graph.reference import ReferenceRunner
+from tests.support.builder import GraphBuilder
 
 
 def chain(builder, shape, ending):

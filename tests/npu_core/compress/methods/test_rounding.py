@@ -6,9 +6,10 @@ from npu_core.compress.methods.sparsity import halved
 from npu_core.compress.train.fine_tune import tune
 from npu_core.compress.train.kfac import Curvature
 from npu_core.compress.train.supervised import coached
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.target import resolve_target
+from tests.support.builder import GraphBuilder
 from tests.support.models import classifier
 
 NPU = resolve_target("ethos-u55-128").npu

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from npu_core.compress.methods.softmax import shorten_softmax
-from npu_core.graph import GraphBuilder, Quantisation, read_model, write_model
+from npu_core.graph import Quantisation, read_model, write_model
 from npu_core.graph.reference import ReferenceRunner
+from tests.support.builder import GraphBuilder
 
 
 def softmax(shape, scale=0.1, dtype=np.int8):

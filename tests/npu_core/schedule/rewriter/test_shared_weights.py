@@ -1,7 +1,8 @@
 import pytest
 
-from npu_core.graph import GraphBuilder, Quantisation
+from npu_core.graph import Quantisation
 from npu_core.schedule.rules.row_sums import ROW_SUMS
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     on_npu,
     refusal,

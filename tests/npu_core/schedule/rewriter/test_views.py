@@ -3,13 +3,14 @@ from itertools import product
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, read_model, write_model
+from npu_core.graph import read_model, write_model
 from npu_core.graph.compare import same_outputs
 from npu_core.schedule.layout import Layout
 from npu_core.schedule.layout_cost import FeatureMap
-from npu_core.schedule.rewriter.emit import Emitter, divisors
+from npu_core.schedule.rewriter.emit import Replacement, divisors
 from npu_core.schedule.rewriter.rule import Scene
 from npu_core.schedule.rewriter.views import view_shape, viewable
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     between,
     judge_for,
@@ -33,7 +34,7 @@ def test_a_convolution_is_exact_in_every_pair_of_views_that_it_accepts(seed, dty
         if np.isfinite(
             node.cycles(judge_for(target).target, [FeatureMap(source, Layout.NHWC)], FeatureMap(result, Layout.NHWC))
         ):
-            out, accepted = Emitter(operator), accepted + 1
+            out, accepted = Replacement(operator), accepted + 1
             model.graph.operators = out.finish(node.emit(out, [out.reshape(node.sources[0], (1, *source))], result[2]))
             assert same_outputs(original, write_model(model), count=1)
     assert accepted >= 3

@@ -1,9 +1,10 @@
 import numpy as np
 
-from npu_core.graph import GraphBuilder, Operator, Quantisation, Tensor, read_model, write_model
+from npu_core.graph import Operator, Quantisation, Tensor, read_model, write_model
 from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.schedule.rules.affine_chain import RULE
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     any_quantisation,
     judge_for,

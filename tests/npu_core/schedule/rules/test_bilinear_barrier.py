@@ -1,11 +1,12 @@
 import pytest
 
 from npu_core.estimate import Goal
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.graph.compare import same_outputs
 from npu_core.schedule.rule_selection import select_rewrites
 from npu_core.schedule.rules.bilinear_barrier import RULE
 from npu_core.simulate.verify import verify
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     U85,
     judge_for,

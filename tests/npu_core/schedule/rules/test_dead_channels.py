@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.schedule.rules.dead_channels import RULE
 from tests.support import architectures
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     on_npu,
     pick,

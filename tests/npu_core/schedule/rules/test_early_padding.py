@@ -1,8 +1,8 @@
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.schedule.rules.early_padding import RULE
 from tests.support import architectures
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import U55, between, on_npu, refusal, seeded_cases
 
 

@@ -1,7 +1,8 @@
 import pytest
 
-from npu_core.graph import GraphBuilder, read_model, write_model
+from npu_core.graph import read_model, write_model
 from npu_core.schedule.rules.folded_columns import RULE
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     between,
     judge_for,

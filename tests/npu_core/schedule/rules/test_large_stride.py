@@ -1,7 +1,7 @@
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.schedule.rules.large_stride import RULE
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     between,
     on_npu,

@@ -1,8 +1,8 @@
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.schedule.rules.late_resize import RULE
 from tests.support import architectures
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import on_npu, pick, refusal, seeded_cases
 
 

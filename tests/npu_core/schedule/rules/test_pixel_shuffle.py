@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.graph.options import make_options
 from npu_core.schedule.rules.pixel_shuffle import RULE
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     on_npu,
     refusal,

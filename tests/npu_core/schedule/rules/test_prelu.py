@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, write_model
+from npu_core.graph import write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.schedule.rules.prelu import RULE
 from tests.support import architectures
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     any_quantisation,
     between,

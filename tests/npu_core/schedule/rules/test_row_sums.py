@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, read_model, write_model
+from npu_core.graph import read_model, write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.schedule.rules.row_sums import ROW_SUMS
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     U55,
     U85,

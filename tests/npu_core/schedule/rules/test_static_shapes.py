@@ -1,7 +1,8 @@
 import numpy as np
 
-from npu_core.graph import GraphBuilder, Tensor, write_model
+from npu_core.graph import Tensor, write_model
 from npu_core.schedule.rules.static_shapes import RULE
+from tests.support.builder import GraphBuilder
 from tests.support.models import computed_shape
 from tests.support.rewriting import (
     judge_for,

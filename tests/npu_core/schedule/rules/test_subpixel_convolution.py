@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder
 from npu_core.schedule.rules.subpixel_convolution import RULE
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     on_npu,
     refusal,

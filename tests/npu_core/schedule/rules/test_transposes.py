@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, Operator
+from npu_core.graph import Operator
 from npu_core.graph.options import make_options
 from npu_core.schedule.rules.transposes import RULE
 from tests.support import architectures
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     U55,
     on_npu,

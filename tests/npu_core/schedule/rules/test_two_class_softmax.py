@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from npu_core.graph import GraphBuilder, Quantisation, read_model, write_model
+from npu_core.graph import Quantisation, read_model, write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.schedule.rules.two_class_softmax import RULE
+from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     judge_for,
     on_npu,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from npu_core.estimate import Judge
-from npu_core.graph import GraphBuilder, Operator, read_model, write_model
+from npu_core.graph import Operator, read_model, write_model
 from npu_core.graph.compare import interface_difference, same_outputs
 from npu_core.graph.options import make_options
 from npu_core.schedule.tiling.costs import cpu_operators
@@ -12,6 +12,7 @@ from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
 from npu_core.simulate.verify import verify
 from npu_core.target import resolve_target
 from npu_core.vela import VelaOptions
+from tests.support.builder import GraphBuilder
 from tests.support.tilings import DTYPES, random_graph, random_plan
 
 

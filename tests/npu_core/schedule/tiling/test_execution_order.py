@@ -1,10 +1,11 @@
 import pytest
 
 from npu_core.estimate import Judge
-from npu_core.graph import GraphBuilder, read_model, write_model
+from npu_core.graph import read_model, write_model
 from npu_core.schedule.tiling.execution_order import flow_of
 from npu_core.target import resolve_target
 from tests.support.architectures import ARCHITECTURES
+from tests.support.builder import GraphBuilder
 from tests.support.models import with_cpu_operator
 
 

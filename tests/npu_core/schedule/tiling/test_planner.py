@@ -4,13 +4,14 @@ import numpy as np
 import pytest
 
 from npu_core.estimate import Judge
-from npu_core.graph import GraphBuilder, write_model
+from npu_core.graph import write_model
 from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.pareto_sets import Style
 from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
 from npu_core.schedule.tiling.variant import Variant
 from npu_core.target import resolve_target
 from npu_core.vela import VelaOptions
+from tests.support.builder import GraphBuilder
 from tests.support.tilings import random_graph
 
 PRICE = 100

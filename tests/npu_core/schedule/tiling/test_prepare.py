@@ -1,9 +1,10 @@
 import pytest
 
-from npu_core.graph import GraphBuilder, write_model
+from npu_core.graph import write_model
 from npu_core.graph.compare import same_outputs
 from npu_core.schedule.tiling.execution_order import flow_of
 from npu_core.schedule.tiling.prepare import group_channels, order_operands, recompute_skips
+from tests.support.builder import GraphBuilder
 from tests.support.tilings import DTYPES, random_graph
 
 

@@ -10,7 +10,7 @@ import pytest
 from ethosu import mlw_codec
 from ethosu.vela import api
 
-from npu_core.graph import GraphBuilder, read_model
+from npu_core.graph import read_model
 from npu_core.support.errors import InputError
 from npu_core.target import NPUS, resolve_target
 from npu_core.vela import Compiler, VelaOptions
@@ -23,6 +23,7 @@ from npu_core.weights.codec import (
     encoded_bytes,
     is_sparse,
 )
+from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_model, corpus_names
 from tests.support.streams import shipped_weights
 
