@@ -1,7 +1,9 @@
 """The only door to Arm's compiler."""
 
-from npu_core.vela.build import Allocation, Build, Step
+from npu_core.vela.build import Allocation, Build, ScheduledOperation
 from npu_core.vela.compiler import Compiler, VelaError
 from npu_core.vela.options import VelaOptions
 
-__all__ = ["Allocation", "Build", "Compiler", "Step", "VelaError", "VelaOptions"]
+Step = ScheduledOperation
+
+__all__ = ["Allocation", "Build", "Compiler", "ScheduledOperation", "Step", "VelaError", "VelaOptions"]

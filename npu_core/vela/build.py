@@ -11,13 +11,13 @@ _REFUSAL = re.compile(r"Warning \(supported operators\) operator: [^\n]*?, ofm: 
 
 
 @dataclass(frozen=True)
-class Step:
+class ScheduledOperation:
     """One operation of Vela's schedule. An operator of the model may become several, or none."""
 
     operator_index: int | None
     """Of the operator that it came from, in the model that Vela was given."""
     kind: str
-    """Vela's name for it; "Passthrough" runs on the CPU."""
+    """Vela's name for it."""
     output: str
     cycles: int
     compute_cycles: int
@@ -33,10 +33,15 @@ class Step:
     unstalled_cycles: int = 0
     """What it would take if its weights were already in SRAM."""
 
+    @property
+    def on_cpu(self) -> bool:
+        """Whether Vela left it to the CPU."""
+        return self.kind == "Passthrough"
+
 
 @dataclass(frozen=True)
 class Allocation:
-    """Where a tensor lives, and between which values of `Step.time`."""
+    """Where a tensor lives, and between which values of `ScheduledOperation.time`."""
 
     name: str
     memory: str
@@ -46,9 +51,16 @@ class Allocation:
     address: int
     size_bytes: int
 
+    @property
+    def is_weight_buffer(self) -> bool:
+        """Whether it is SRAM that weights are fetched into ahead of their use."""
+        return self.name.startswith("WB_")
+
 
 @dataclass(frozen=True)
 class Build:
+    """A model, what Vela compiled it to, and Vela's own figures for that."""
+
     model: bytes = field(repr=False)
     compiled: bytes = field(repr=False)
     options: VelaOptions
@@ -60,7 +72,7 @@ class Build:
     encoded_weight_bytes: int
     peak_bytes: Mapping[str, int]
     """By memory, constants included."""
-    steps: tuple[Step, ...] = field(default=(), repr=False)
+    steps: tuple[ScheduledOperation, ...] = field(default=(), repr=False)
     allocations: tuple[Allocation, ...] = field(default=(), repr=False)
     refusals: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Why an operator is left on the CPU, by the name of its output."""
@@ -83,7 +95,7 @@ def build_from_reply(model: bytes, options: VelaOptions, reply: Sequence[Any], l
         total, compute, step_macs, sram, sram_cycles = (int(text or 0) for text in figures)
         time, cascade, weights, scales, run_cycles = (int(text or 0) for text in more)
         steps.append(
-            Step(
+            ScheduledOperation(
                 sources.get(source),
                 kind,
                 output,
