@@ -4,17 +4,19 @@ import re
 import tomllib
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from npu_core.support import units
 from npu_core.support.errors import InputError
 from npu_core.support.suggest import suggest
 from npu_core.target.npu import NPUS
 from npu_core.target.system import ARM_CONFIG
+from npu_core.target.target import Cpu, Firmware, RuntimeName
 
 BOARDS = Path(__file__).with_name("boards")
 _MAX_BYTES = 2**20
 _QUANTITIES = dict.fromkeys(("sram", "flash", "dram"), units.parse_bytes) | {"cpu_clock": units.parse_hertz}
+_IO_TYPES = ("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "float16", "float32")
 # MLIA 0.9's profiles bear the NPUs' names. All but the U55s have a 384 KiB cache.
 _MLIA_SYSTEMS = {
     "Ethos_U55_High_End_Embedded": ("u55-128", "u55-256"),
@@ -27,9 +29,11 @@ _MLIA_SYSTEMS = {
 
 @dataclass(frozen=True)
 class Profile:
-    """The fields are the file's keys. What is None comes from the NPU's reference system."""
+    """A profile file, with a field for each key. What is None comes from the NPU's reference system."""
 
     npu: str
+    name: str | None = None
+    """What reports and registries call the target, in place of the file's name."""
     description: str = ""
     source: str = ""
     system_config: str | None = None
@@ -43,6 +47,8 @@ class Profile:
     dram: int | None = None
     cpu_clock: float | None = None
     vela_executable: str | None = None
+    cpu: Cpu = "cortex-m55"
+    firmware: Firmware = field(default_factory=Firmware)
 
 
 def board_names() -> list[str]:
@@ -50,7 +56,7 @@ def board_names() -> list[str]:
 
 
 def builtin_profiles() -> dict[str, Profile | Path]:
-    """Boards are left as files, to be read when one is asked for."""
+    """Every built-in target by name. Boards are left as files, to be read when one is asked for."""
     references = {name: Profile(name, "Vela's reference system") for name in NPUS}
     mlia = {
         f"mlia-ethos-{npu}": Profile(f"ethos-{npu}", "The system of MLIA's profile", system_config=system)
@@ -98,7 +104,9 @@ def read_profile(path: Path) -> Profile:
     profile = builtin_profile(values.pop("base")) if "base" in values else Profile("")
     # Naming a system replaces the base's; a [system] table alone changes it.
     inherited = {} if values.keys() & {"system_config", "config"} else profile.system
-    profile = replace(profile, **(values | {"system": inherited | values.get("system", {})}))
+    values["system"] = inherited | values.get("system", {})
+    values["firmware"] = replace(profile.firmware, **values.get("firmware", {}))
+    profile = replace(profile, **values)
     if canonical_name(profile.npu) not in NPUS:
         raise InputError(f"In {path}, npu must name an Ethos-U, not {profile.npu!r}. {suggest(profile.npu, NPUS)}")
     if profile.sram is None and (profile.flash, profile.dram) != (None, None):
@@ -129,6 +137,12 @@ def _parsed(key: str, value: object, path: Path) -> object:
         if system.get("core_clock", "").lower().endswith("hz"):
             system["core_clock"] = str(_parsed("cpu_clock", system["core_clock"], path))
         return system
+    if key == "firmware":
+        return _firmware_table(value, path)
+    if key == "cpu":
+        return _choice(key, value, get_args(Cpu), path)
+    if key == "name" and not re.fullmatch(r"\w[\w.-]*", str(value)):
+        raise InputError(f"In {path}, name may have only letters, digits, dots, hyphens and underscores.")
     if key in _QUANTITIES:
         try:
             amount = _QUANTITIES[key](value)
@@ -141,6 +155,49 @@ def _parsed(key: str, value: object, path: Path) -> object:
         raise InputError(f"In {path}, {key} must be some text in quotes.")
     is_path = (key == "config" and value != ARM_CONFIG) or (key == "vela_executable" and "/" in str(value))
     return str(path.parent.absolute() / Path(str(value)).expanduser()) if is_path else str(value)
+
+
+def _firmware_table(table: object, path: Path) -> dict[str, object]:
+    if not isinstance(table, dict):
+        raise InputError(f"In {path}, firmware must be a table: [firmware].")
+    known, values = [key.name for key in fields(Firmware)], _lower_keys(table, path)
+    for key, value in values.items():
+        if key in {key.name for key in fields(Profile)}:
+            raise InputError(f"In {path}, {key} belongs above the [firmware] line.")
+        if key not in known:
+            raise InputError(f"In {path}, [firmware] has no key {key!r}. {suggest(key, known)}")
+        values[key] = _firmware_value(key, value, path)
+    return values
+
+
+def _firmware_value(key: str, value: object, path: Path) -> object:
+    match key, value:
+        case "runtime", _:
+            return _choice(key, value, get_args(RuntimeName), path)
+        case ("operators" | "io_types", "all") | ("tflm_date", "newest"):
+            return None
+        case "operators", list(names) if all(isinstance(name, str) for name in names):
+            return tuple(names)
+        case "io_types", list(names):
+            return tuple(_choice(key, name, _IO_TYPES, path) for name in names)
+        case "operators" | "io_types", _:
+            expected = 'a list of names in quotes, or "all"'
+        case "tflm_date", str(month) if re.fullmatch(r"20\d\d-(0[1-9]|1[0-2])", month):
+            return month
+        case "tflm_date", _:
+            expected = 'a year and a month, such as "2024-12", or "newest"'
+        case _, bool():
+            return value
+        case _:
+            expected = "true or false, without quotes"
+    raise InputError(f"In {path}, {key} must be {expected}.")
+
+
+def _choice(key: str, value: object, choices: tuple[str, ...], path: Path) -> str:
+    name = canonical_name(str(value))
+    if name not in choices:
+        raise InputError(f"In {path}, {key} cannot be {value!r}. {suggest(name, choices)}")
+    return name
 
 
 def _from_mlia(values: dict[str, Any], path: Path) -> None:

@@ -1,9 +1,14 @@
 """What a model is built for and judged against."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from npu_core.support.cache import content_key
 from npu_core.target.npu import Npu
 from npu_core.target.system import System
+
+Cpu = Literal["cortex-m33", "cortex-m55", "cortex-m85", "cortex-a55"]
+RuntimeName = Literal["tflm", "litert", "executorch"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +21,26 @@ class Capacities:
 
 
 @dataclass(frozen=True)
+class Firmware:
+    """What the firmware on a target can do. The defaults describe one that the user builds with the newest TFLM."""
+
+    runtime: RuntimeName = "tflm"
+    operators: tuple[str, ...] | None = None
+    """The operators that it registers. None means that the resolver is built to suit the model."""
+    io_types: tuple[str, ...] | None = None
+    """The types that it allows for a model's inputs and outputs. None means any."""
+    tflm_date: str | None = None
+    """The month of the TFLM sources that it is built from, as "2024-12". None means the newest."""
+    flashes_raw_model: bool = False
+    """Whether it reads the compiled file from an address or a file system, so that no C array is linked."""
+    weights_in_sram: bool = False
+    """Whether it can copy the model to SRAM at start-up and run it from there."""
+
+
+@dataclass(frozen=True)
 class Target:
+    """An NPU in a memory system, with the CPU and the firmware around it."""
+
     name: str
     npu: Npu
     system: System
@@ -31,3 +55,13 @@ class Target:
     """A vendor's `vela` command, to use in place of the installed compiler."""
     cycles_scale: float = 1.0
     """What estimated NPU cycles are multiplied by, once measurements on the board have calibrated them."""
+    cpu: Cpu = "cortex-m55"
+    """The core that runs what the NPU cannot."""
+    firmware: Firmware = Firmware()
+
+    @property
+    def digest(self) -> str:
+        """A hash of what decides whether a build runs on this target, whatever the target is called."""
+        system = self.system
+        memories = (system.clock_hz, system.ports, system.timings, system.areas, system.cache_bytes)
+        return content_key(repr((self.npu.name, memories, self.capacities, self.cpu, self.cpu_clock_hz, self.firmware)))

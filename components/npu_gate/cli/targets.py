@@ -1,10 +1,12 @@
-"""`npu-gate targets`."""
+"""The command that lists the targets, or shows some in full."""
 
 import argparse
 import json
+from dataclasses import asdict
 
 from npu_core.target import Target, resolve_target
 from npu_core.target.profiles import builtin_profiles
+from npu_core.target.target import Firmware
 from npu_gate.report.terminal import columns, screen_width, show, wrapped
 from npu_gate.units import format_bytes
 
@@ -19,7 +21,11 @@ def targets_command(arguments: argparse.Namespace) -> int:
     if arguments.json:
         from npu_gate.describe.system import describe_target
 
-        records = [describe_target(t).model_dump() | {"description": t.description} for t in targets]
+        records = [
+            describe_target(t).model_dump()
+            | {"description": t.description, "cpu": t.cpu, "firmware": asdict(t.firmware)}
+            for t in targets
+        ]
         print(json.dumps(records, indent=1))
     else:
         show("\n\n".join(map(_in_full, targets)) if arguments.names else _listing(targets))
@@ -44,8 +50,14 @@ def _listing(targets: list[Target]) -> str:
     return "\n".join([*lines, "", "`npu-gate targets NAME` shows one in full. --target also takes your own profile."])
 
 
+def _delivery(firmware: Firmware) -> str:
+    how = "Flashed as the compiled file" if firmware.flashes_raw_model else "Linked as a C array"
+    return how + (", and may be copied to SRAM" if firmware.weights_in_sram else "")
+
+
 def _in_full(target: Target) -> str:
     sram, flash, dram = _capacities(target)
+    firmware = target.firmware
     facts = {
         "Target": target.name,
         "About": target.description,
@@ -53,6 +65,11 @@ def _in_full(target: Target) -> str:
         "SRAM": sram,
         "Flash": flash,
         "DRAM": dram,
+        "CPU": target.cpu + (f" at {target.cpu_clock_hz / 1e6:g} MHz" if target.cpu_clock_hz else ""),
+        "Runtime": firmware.runtime + (f" of {firmware.tflm_date}" if firmware.tflm_date else ""),
+        "Operators": ", ".join(firmware.operators or ()),
+        "I/O types": ", ".join(firmware.io_types or ()),
+        "Model": _delivery(firmware),
         "Compiler": target.vela_executable,
         "Source": target.source,
     }

@@ -109,6 +109,16 @@ def test_mlias_profile_keeps_the_cache_size_of_mlias_own_configuration(profile):
         ('config = "absent.ini"', "Cannot read"),
         ('base = "himax"', "no target 'himax'"),
         ("mac = 128", "twice"),
+        ('cpu = "cortex-m5"', "Did you mean 'cortex-m55'"),
+        ('name = "a/b"', "only letters"),
+        ('firmware = "stock"', "must be a table"),
+        ('[firmware]\nsram = "1MiB"', "belongs above"),
+        ("[firmware]\noperator = []", "Did you mean 'operators'"),
+        ('[firmware]\noperators = "SOFTMAX"', "a list of names"),
+        ('[firmware]\nio_types = ["int9"]', "cannot be 'int9'"),
+        ('[firmware]\nweights_in_sram = "false"', "true or false"),
+        ("[firmware]\ntflm_date = 2024", "a year and a month"),
+        ('[firmware]\nruntime = "onnx"', "cannot be 'onnx'"),
     ],
 )
 def test_a_mistake_in_a_profile_is_named(profile, text, message):
