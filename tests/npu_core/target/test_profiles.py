@@ -109,7 +109,7 @@ def test_mlias_profile_keeps_the_cache_size_of_mlias_own_configuration(profile):
         ('config = "absent.ini"', "Cannot read"),
         ('base = "himax"', "no target 'himax'"),
         ("mac = 128", "twice"),
-        ('cpu = "cortex-m5"', "Did you mean 'cortex-m55'"),
+        ('cpu = "cortex-m86"', "Did you mean 'cortex-m85'"),
         ('name = "a/b"', "only letters"),
         ('firmware = "stock"', "must be a table"),
         ('[firmware]\nsram = "1MiB"', "belongs above"),
