@@ -24,6 +24,7 @@ COMMANDS = {
     "rollback": ("registry", "Make an earlier version the latest."),
     "inspect": ("inspect", "Show a model's operators and layers on a target, with advice."),
     "simulate": ("simulate", "Run a compiled model on the simulator."),
+    "boot": ("boot", "Build a passed model's firmware and run it on an emulator."),
     "targets": ("targets", "List the NPUs and boards."),
     "step": ("step", "Run one stage for an orchestrator, in a container."),
     "demo": ("demo", "Train a small model and take it through every stage."),

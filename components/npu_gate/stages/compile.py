@@ -1,7 +1,7 @@
 """Stage three: the best build of a quantised model for one target."""
 
 import logging
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from npu_core.estimate import Candidate
 from npu_core.graph import Array, read_model
@@ -11,8 +11,8 @@ from npu_gate.checks.verifier import Verifier
 from npu_gate.describe.system import describe_figures, describe_point
 from npu_gate.report import model as report
 from npu_gate.report.wording import counted
-from npu_gate.workspace.artifact import ModelArtifact
-from npu_gate.workspace.cache import cached_artifact
+from npu_gate.workspace.artifact import History, ModelArtifact
+from npu_gate.workspace.cache import cache_key, cached_artifact
 from npu_gate.workspace.context import Context
 
 log = logging.getLogger(__name__)
@@ -22,8 +22,25 @@ _REAL_SAMPLES = 2
 
 def compile_model(work: ModelArtifact, context: Context) -> ModelArtifact:
     """Gives the build that best meets the budgets, or the nearest if none does. Only the gate says no."""
-    inputs = (work.uncompiled, work.original, work.history.model_dump_json(exclude={"files"}))
-    return cached_artifact(context, inputs, lambda: _compile(work, context), "compile")
+    built = prebuild(work, context).prebuilt
+    assert built is not None
+    facts = {name: getattr(built.history, name) for name in ("schedule", "verification", "target", "options")}
+    return work.after(built.history.stages[-1], built.uncompiled, built.compiled, built.history.notes, **facts)
+
+
+def prebuild(work: ModelArtifact, context: Context) -> ModelArtifact:
+    """`work`, still uncompiled, but carrying the build that `compile_model` will give for these settings."""
+    inputs = (work.uncompiled, work.came_as_float)
+    key = cache_key(context, "compile", *inputs)
+    if work.prebuilt and key and work.history.prebuilt_key == key:
+        return work
+    bare = ModelArtifact(History(source=work.history.source), work.model, work.original)
+    built = cached_artifact(context, inputs, lambda: _without_original(_compile(bare, context)), "compile")
+    return replace(work, history=work.history.model_copy(update={"prebuilt_key": key}), prebuilt=built)
+
+
+def _without_original(built: ModelArtifact) -> ModelArtifact:
+    return replace(built, original=built.model)
 
 
 def _real_samples(work: ModelArtifact, context: Context) -> list[Array] | None:

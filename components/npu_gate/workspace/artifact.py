@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from npu_core.data import Dataset
 
 MODEL, ORIGINAL, COMPILED, HISTORY = "model.tflite", "original.tflite", "model_vela.tflite", "stages.json"
+_PREBUILT = "build/"
 
 
 def sha256(data: bytes) -> str:
@@ -40,17 +41,23 @@ class History(report.Record):
     verification: report.Verification | None = None
     target: Target | None = None
     options: VelaOptions | None = None
+    prebuilt_key: str | None = None
+    """The cache key of the build in `ModelArtifact.prebuilt`."""
     files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
 
 
 @dataclass(frozen=True)
 class ModelArtifact:
+    """A model on its way through the stages, with what they have done to it."""
+
     history: History
     model: bytes | None = field(repr=False)
     """The quantised model; after `compile_model`, what Vela was given. None for a vendor's compiled file."""
     original: bytes | None = field(repr=False)
     """The model as it was given, as a .tflite, which accuracy is measured against."""
     compiled: bytes | None = field(default=None, repr=False)
+    prebuilt: "ModelArtifact | None" = field(default=None, repr=False)
+    """The build of `model` that the compress stage found on its way, so that the compile stage need not search."""
 
     @property
     def uncompiled(self) -> bytes:
@@ -60,7 +67,7 @@ class ModelArtifact:
 
     @cached_property
     def came_as_float(self) -> bool:
-        """Then no array of the user's can be "already quantised": the scales are ours."""
+        """Whether the scales are ours, in which case no array of the user's can be taken as already quantised."""
         return self.original is not None and not any(t.quantisation for t in read_model(self.original).graph.tensors())
 
     def dataset_for(self, data: "Dataset | None") -> "Dataset | None":
@@ -76,11 +83,10 @@ class ModelArtifact:
         **facts: Any,
     ) -> Self:
         """The work once `stage` has changed the model. What was known of an earlier build no longer holds."""
-        stale = dict.fromkeys(("schedule", "verification", "options"))
+        stale = dict.fromkeys(("schedule", "verification", "options", "prebuilt_key"))
         told = {"stages": (*self.history.stages, stage), "notes": (*self.history.notes, *notes)}
-        return replace(
-            self, history=self.history.model_copy(update=stale | told | facts), model=model, compiled=compiled
-        )
+        history = self.history.model_copy(update=stale | told | facts)
+        return replace(self, history=history, model=model, compiled=compiled, prebuilt=None)
 
     def noting(self, note: str) -> Self:
         return replace(self, history=self.history.model_copy(update={"notes": (*self.history.notes, note)}))
@@ -93,6 +99,7 @@ class ModelArtifact:
         }
         files = {name: data for name, data in parts.items() if data is not None}
         history = self.history.model_copy(update={"files": {name: sha256(data) for name, data in files.items()}})
+        files |= {_PREBUILT + name: data for name, data in (self.prebuilt.files() if self.prebuilt else {}).items()}
         return files | {HISTORY: history.model_dump_json(indent=1).encode()}
 
     def save(self, out: str | Path) -> None:
@@ -114,7 +121,8 @@ class ModelArtifact:
         for name, data in files.items():
             if sha256(data) != history.files[name]:
                 raise InputError(f"{origin}/{name} has changed since npu-gate wrote it. Run the earlier stages again.")
-        return cls(history, files.get(MODEL), files.get(ORIGINAL, files.get(MODEL)), files.get(COMPILED))
+        prebuilt = cls.from_files(lambda name: read(_PREBUILT + name), origin) if history.prebuilt_key else None
+        return cls(history, files.get(MODEL), files.get(ORIGINAL, files.get(MODEL)), files.get(COMPILED), prebuilt)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
