@@ -11,7 +11,7 @@ from npu_core.schedule.tiling.execution_order import Flow
 from npu_core.schedule.tiling.nodes import CONVOLUTIONS
 from npu_core.target import Target
 from npu_core.vela import Build
-from npu_core.vela.build import Step
+from npu_core.vela.build import ScheduledOperation
 
 _WEIGHT_BUFFER_PREFIX = "WB_"
 _WEIGHT_LOAD_CYCLES = 32
@@ -48,7 +48,7 @@ def cpu_operators(graph: Graph, profile: Build) -> set[Operator]:
 
 
 def costs_of(flow: Flow, profile: Build, target: Target) -> Costs:
-    steps: defaultdict[Operator, list[Step]] = defaultdict(list)
+    steps: defaultdict[Operator, list[ScheduledOperation]] = defaultdict(list)
     for step in profile.steps:
         if step.operator_index is not None:
             steps[flow.graph.operators[step.operator_index]].append(step)
@@ -61,7 +61,7 @@ def costs_of(flow: Flow, profile: Build, target: Target) -> Costs:
     return Costs(nodes, unpadded, fetch, copy, max(npu.macs // npu.cores // 2, 48))
 
 
-def _node_cost(operator: Operator, steps: Sequence[Step], profile: Build) -> NodeCost:
+def _node_cost(operator: Operator, steps: Sequence[ScheduledOperation], profile: Build) -> NodeCost:
     busy = [step for step in steps if step.cycles]
     scratch = 0
     if len(busy) > 1 and not any(step.cascade for step in busy):
