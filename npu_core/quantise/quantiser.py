@@ -8,7 +8,6 @@ from npu_core.data import Dataset
 from npu_core.graph import Model, read_model, write_model
 from npu_core.graph.edges import drop_float_edges
 from npu_core.quantise.calibrate import calibrate_and_quantise, missing_calibration
-from npu_core.quantise.child import run_in_child
 from npu_core.quantise.clusters import clustered_kernels, restore_clusters
 from npu_core.quantise.coverage import arithmetic, float_notes
 from npu_core.quantise.formats import SourceFormat, source_format
@@ -16,6 +15,7 @@ from npu_core.quantise.framework import convert
 from npu_core.quantise.prepare import fix_batch, name_edges_like, prepare_float_model
 from npu_core.quantise.request import Conversion, Precision, Request, Training
 from npu_core.support.errors import InputError, require_extra
+from npu_core.support.process import call_in_child
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +55,7 @@ def quantise_model(
     if request.source_format != "tflite":
         require_extra("tensorflow", "tensorflow", "Reading a Keras model or a SavedModel")
         logger.info("Converting %s with TensorFlow", path.name)
-        return _finish(request, run_in_child("TensorFlow", convert, request))
+        return _finish(request, call_in_child("TensorFlow", convert, request))
     given = path.read_bytes()
     model = read_model(given)
     kind = arithmetic(model)
@@ -100,7 +100,7 @@ def _finish(request: Request, conversion: Conversion) -> Quantised:
     else:
         prepare_float_model(model, request.precision)
         arguments = write_model(model), request.calibration, request.precision, conversion.clustered_kernels
-        quantised, notes = run_in_child("LiteRT's quantiser", calibrate_and_quantise, *arguments)
+        quantised, notes = call_in_child("LiteRT's quantiser", calibrate_and_quantise, *arguments)
         model = read_model(quantised)
     fix_batch(model)
     name_edges_like(model.graph, read_model(conversion.reference).graph)

@@ -11,8 +11,8 @@ from npu_core.data import open_dataset
 from npu_core.graph import read_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.quantise import Training, quantise_model, quantiser
-from npu_core.quantise.child import run_in_child
 from npu_core.support.errors import InputError
+from npu_core.support.process import call_in_child
 from tests.support.corpus import corpus_file, require
 
 pytestmark = pytest.mark.integration
@@ -35,10 +35,10 @@ def in_process(monkeypatch):
     """Starting TensorFlow takes seconds, so most tests share this process's."""
 
     def run(tool, function, *arguments):
-        return function(*arguments) if tool == "TensorFlow" else run_in_child(tool, function, *arguments)
+        return function(*arguments) if tool == "TensorFlow" else call_in_child(tool, function, *arguments)
 
     monkeypatch.setattr(os, "environ", os.environ.copy())
-    monkeypatch.setattr(quantiser, "run_in_child", run)
+    monkeypatch.setattr(quantiser, "call_in_child", run)
 
 
 @pytest.fixture
