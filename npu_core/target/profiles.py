@@ -10,7 +10,7 @@ from npu_core.support import units
 from npu_core.support.errors import InputError
 from npu_core.support.suggest import suggest
 from npu_core.target.npu import NPUS
-from npu_core.target.system import ARM_CONFIG
+from npu_core.target.system import ARM_CONFIG, section_names
 from npu_core.target.target import Cpu, Firmware, RuntimeName
 
 BOARDS = Path(__file__).with_name("boards")
@@ -102,9 +102,10 @@ def read_profile(path: Path) -> Profile:
     if "target" in values or "mac" in values:
         _from_mlia(values, path)
     profile = builtin_profile(values.pop("base")) if "base" in values else Profile("")
-    # Naming a system replaces the base's; a [system] table alone changes it.
-    inherited = {} if values.keys() & {"system_config", "config"} else profile.system
-    values["system"] = inherited | values.get("system", {})
+    # Naming a system, or a file that has one, replaces the base's; a [system] table alone changes it.
+    if "system_config" in values or _has_system(values.get("config")):
+        profile = replace(profile, system_config=None, system={})
+    values["system"] = profile.system | values.get("system", {})
     values["firmware"] = replace(profile.firmware, **values.get("firmware", {}))
     profile = replace(profile, **values)
     if canonical_name(profile.npu) not in NPUS:
@@ -112,6 +113,12 @@ def read_profile(path: Path) -> Profile:
     if profile.sram is None and (profile.flash, profile.dram) != (None, None):
         raise InputError(f"{path} gives some capacities but not sram. Add it.")
     return replace(profile, npu=canonical_name(profile.npu))
+
+
+def _has_system(config: str | None) -> bool:
+    if config is None or config == ARM_CONFIG:
+        return False
+    return bool(section_names(read_text(Path(config), "a Vela configuration"), "System_Config", config))
 
 
 def _lower_keys(table: dict[str, Any], path: Path) -> dict[str, Any]:

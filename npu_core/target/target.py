@@ -58,6 +58,8 @@ class Target:
     cpu: Cpu = "cortex-m55"
     """The core that runs what the NPU cannot."""
     firmware: Firmware = Firmware()
+    named_by_file: bool = False
+    """Whether the name is only that of a profile's file, which another profile may share."""
 
     @property
     def digest(self) -> str:

@@ -74,6 +74,16 @@ def test_a_profile_finds_its_vela_ini_beside_it_and_options_override_it(profile)
     assert profile(text, system_config="Ethos_U55_Deep_Embedded").system.clock_hz == 200e6
 
 
+def test_a_board_keeps_its_system_unless_the_profiles_file_has_one(profile, tmp_path):
+    (tmp_path / "mode.ini").write_text(
+        "[Memory_Mode.Shared_Sram]\nconst_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0"
+    )
+    assert (
+        profile('base = "himax-we2"\nconfig = "mode.ini"').system.timings == resolve_target("himax-we2").system.timings
+    )
+    assert profile('base = "corstone-300"\nconfig = "vendor.ini"').system.clock_hz == 300e6
+
+
 def test_options_override_a_boards_system_but_not_its_capacities(tmp_path):
     (tmp_path / "vendor.ini").write_text(VENDOR_INI)
     target = resolve_target("himax-we2", vela_config=str(tmp_path / "vendor.ini"))
