@@ -23,7 +23,7 @@ def content_key(*parts: bytes | str) -> str:
 
 
 class Cache:
-    """An entry that is damaged, or a folder that cannot be used, only means that the work is done again."""
+    """A folder of results. An entry that is damaged, or a folder that cannot be used, only means more work."""
 
     def __init__(self, folder: Path | None) -> None:
         self.folder = folder
@@ -32,8 +32,8 @@ class Cache:
     def default(cls) -> "Cache":
         """In `NPU_GATE_CACHE`, or the user's cache folder."""
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111 (never raises)
-        folder = Path(os.environ.get("NPU_GATE_CACHE") or Path(home, "npu-gate"))
-        return cls(None if folder.parts[0] == "~" else folder)
+        folder = Path(os.path.expanduser(os.environ.get("NPU_GATE_CACHE") or Path(home, "npu-gate")))  # noqa: PTH111
+        return cls(None if folder.parts[:1] == ("~",) else folder)
 
     def get(self, key: str) -> bytes | None:
         if self.folder is None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from npu_core.support.errors import InputError
 from npu_core.target.npu import NPUS, Npu
 from npu_core.target.profiles import Profile, builtin_profile, builtin_profiles, canonical_name, read_profile, read_text
-from npu_core.target.system import ARM_CONFIG, System, load_system, section_names
+from npu_core.target.system import ARM_CONFIG, Sections, System, names_of, read_sections, resolve_system
 from npu_core.target.target import Capacities, Target
 
 # What the `vela` command takes when it is told only the NPU.
@@ -30,12 +30,8 @@ def resolve_target(
 ) -> Target:
     """`name` is an NPU, a board or the path of a profile. The other arguments override what it says."""
     label, origin, profile = _find(name)
-    if vela_config:
-        profile = replace(profile, config=vela_config, system_config=None, system={})
-    if system_config:
-        profile = replace(profile, system_config=system_config, system={})
     npu = NPUS[profile.npu]
-    system = _system(npu, profile, memory_mode, label, origin, own_file_decides=bool(vela_config))
+    system = _system(npu, profile, label, origin, vela_config, system_config, memory_mode)
     executable = vela_executable or profile.vela_executable
     given = {"sram_bytes": profile.sram, "flash_bytes": profile.flash, "dram_bytes": profile.dram}
     return Target(
@@ -48,6 +44,8 @@ def resolve_target(
         source=" ".join(profile.source.split()),
         cpu_clock_hz=profile.cpu_clock,
         vela_executable=executable,
+        cpu=profile.cpu,
+        firmware=profile.firmware,
     )
 
 
@@ -58,39 +56,45 @@ def _find(name: str) -> tuple[str, str, Profile]:
         raise InputError(f"{name} names no NPU. Give one with --target, and this file with --vela-config.")
     is_file = "/" in name or path.suffix.lower() in (".toml", ".yaml", ".yml", ".json") or path.is_file()
     if is_file and canonical_name(name) not in builtin_profiles():
-        return path.stem, name, read_profile(path)
+        profile = read_profile(path)
+        return profile.name or path.stem, name, profile
     return canonical_name(name), f"the target {canonical_name(name)}", builtin_profile(name)
 
 
 def _system(
-    npu: Npu, profile: Profile, memory_mode: str | None, label: str, origin: str, *, own_file_decides: bool
+    npu: Npu,
+    profile: Profile,
+    label: str,
+    origin: str,
+    vela_config: str | None,
+    system_config: str | None,
+    memory_mode: str | None,
 ) -> System:
+    """Each of the system and the memory mode is the first of: the one that the user names, the only one in the user's
+    file, the profile's, the only one in the profile's file, and the NPU's reference."""
+    paths = [path for path in (profile.config, vela_config) if path not in (None, ARM_CONFIG)]
+    files = {path: read_sections(read_text(Path(path), "a Vela configuration"), path) for path in filter(None, paths)}
+
+    def only(kind: str, path: str | None) -> str | None:
+        return _only_section(files[path], kind, path) if path in files and path else None
+
+    replacement = system_config or only("System_Config", vela_config)
+    section = replacement or profile.system_config or only("System_Config", profile.config)
+    mode = memory_mode or only("Memory_Mode", vela_config) or profile.memory_mode or only("Memory_Mode", profile.config)
     default_system, default_mode = _REFERENCE_SYSTEMS[npu.family]
-    section, ini = profile.system_config, ""
-    if own_file_decides:
-        default_mode = profile.memory_mode or default_mode
-    else:
-        memory_mode = memory_mode or profile.memory_mode
-    if profile.config not in (None, ARM_CONFIG):
-        origin = str(profile.config)
-        ini = read_text(Path(origin), "a Vela configuration")
-        section = section or _only_section(ini, "System_Config", default_system, origin)
-        memory_mode = memory_mode or _only_section(ini, "Memory_Mode", default_mode, origin)
-    elif not profile.system:
-        origin = ARM_CONFIG
-    if profile.system:
+    own = {name: keys for sections in files.values() for name, keys in sections.items()}
+    if profile.system and not replacement:
         # A table that says which memories there are stands alone. Any other changes the reference system.
         parent = section or (None if "axi1_port" in profile.system else default_system)
         section = f"Ethos_{npu.family.upper()}_{re.sub(r'[^A-Za-z0-9]', '_', label)}_profile"
-        keys = ({"inherit": f"System_Config.{parent}"} if parent else {}) | profile.system
-        ini += "\n".join(["", f"[System_Config.{section}]", *(f"{key}={value}" for key, value in keys.items())])
-    return load_system(npu, section or default_system, memory_mode or default_mode, ini or None, origin)
+        own[f"System_Config.{section}"] = ({"inherit": f"System_Config.{parent}"} if parent else {}) | profile.system
+    origin = " and ".join(files) or (origin if own else ARM_CONFIG)
+    return resolve_system(npu, section or default_system, mode or default_mode, own, origin)
 
 
-def _only_section(ini: str, kind: str, default: str, origin: str) -> str:
-    """Falling back on Arm's section while the file has its own would judge the wrong board."""
-    names = section_names(ini, kind, origin)
+def _only_section(sections: Sections, kind: str, origin: str) -> str | None:
+    names = names_of(sections, kind)
     if len(names) > 1:
         option = kind.lower().replace("_", "-")
         raise InputError(f"{origin} has several {kind} sections. Choose one with --{option}: {', '.join(names)}.")
-    return names[0] if names else default
+    return names[0] if names else None

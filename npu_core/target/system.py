@@ -2,7 +2,7 @@
 
 import configparser
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,11 +15,14 @@ MEMORIES = ("Sram", "Dram", "OnChipFlash", "OffChipFlash")
 _AREAS = ("const_mem_area", "arena_mem_area", "cache_mem_area")
 _PORTS = ("Axi0", "Axi1")
 _U55_PREFIX = "Ethos_U55"
+_KINDS = ("System_Config", "Memory_Mode")
+
+Sections = dict[str, dict[str, str]]
 
 
 @dataclass(frozen=True)
 class MemoryTiming:
-    """The defaults are those of Vela's compiler core."""
+    """How quick one memory is. The defaults are those of Vela's compiler core."""
 
     clock_scale: float = 1.0
     burst_length: int = 64
@@ -32,6 +35,8 @@ class MemoryTiming:
 
 @dataclass(frozen=True)
 class System:
+    """The clock, the memories on the NPU's two ports, and what each of them holds."""
+
     system_config: str
     memory_mode: str
     clock_hz: float
@@ -61,6 +66,11 @@ class System:
     def timing(self, memory: str) -> MemoryTiming:
         return self.timings[self.ports.index(memory)]
 
+    def with_constants_in_sram(self) -> "System":
+        """This system for firmware that copies the model next to its arena in SRAM."""
+        port = self.areas[1]
+        return replace(self, memory_mode="Sram_Only", areas=(port, port, port), is_arms=False)
+
     def ini(self) -> str:
         """This system alone, with nothing inherited. Vela's core silently skips keys in another case and an
         `inherit` that points forwards, so it is never given the user's own text."""
@@ -89,9 +99,12 @@ def load_system(
     npu: Npu, system_config: str, memory_mode: str, ini: str | None = None, origin: str = ARM_CONFIG
 ) -> System:
     """Resolve two sections of the text `ini`, which `origin` names in messages. Arm's sections are always there too."""
-    sections = _parse(arm_ini(), ARM_CONFIG)
-    own = _parse(ini, origin) if ini is not None else {}
-    sections |= own
+    return resolve_system(npu, system_config, memory_mode, {} if ini is None else read_sections(ini, origin), origin)
+
+
+def resolve_system(npu: Npu, system_config: str, memory_mode: str, own: Sections, origin: str) -> System:
+    """Like `load_system`, for sections that are already read."""
+    sections = read_sections(arm_ini(), ARM_CONFIG) | own
     system_config, hardware = _flatten(sections, "System_Config", system_config, origin)
     memory_mode, mode = _flatten(sections, "Memory_Mode", memory_mode, origin)
     values = _Values(hardware | mode, origin)
@@ -118,27 +131,32 @@ def load_system(
 
 def section_names(ini: str, kind: str, origin: str) -> list[str]:
     """The "System_Config" or "Memory_Mode" names that a file defines."""
-    return _names(_parse(ini, origin), kind)
+    return names_of(read_sections(ini, origin), kind)
 
 
-Sections = dict[str, dict[str, str]]
-
-
-def _names(sections: Sections, kind: str) -> list[str]:
+def names_of(sections: Sections, kind: str) -> list[str]:
     return [name.removeprefix(f"{kind}.") for name in sections if name.startswith(f"{kind}.")]
 
 
-def _parse(text: str, origin: str) -> Sections:
+def read_sections(text: str, origin: str) -> Sections:
+    """Refuses a section that Vela would pass over, since the model would then be judged for another system."""
     parser = configparser.ConfigParser(interpolation=None, inline_comment_prefixes=(";", "#"))
     try:
         parser.read_string(text, origin)
     except configparser.Error as error:
         raise InputError(f"{origin} is not a valid Vela configuration: {error}") from error
+    for name in parser.sections():
+        kind, _, label = name.partition(".")
+        if kind not in _KINDS or not label.strip():
+            advice = suggest(name, [f"{known}.{label.strip() or 'NAME'}" for known in _KINDS])
+            raise InputError(f"In {origin}, Vela would ignore the section [{name}]. {advice}")
+    if not parser.sections():
+        raise InputError(f"{origin} has neither a [System_Config.NAME] nor a [Memory_Mode.NAME] section.")
     return {name: dict(parser[name]) for name in parser.sections()}
 
 
 def _flatten(sections: Sections, kind: str, name: str, origin: str) -> tuple[str, dict[str, str]]:
-    names = _names(sections, kind)
+    names = names_of(sections, kind)
     spelt = name if name in names else next((known for known in names if known.lower() == name.lower()), None)
     if spelt is None:
         raise InputError(f"{origin} has no [{kind}.{name}]. {suggest(name, names)}")

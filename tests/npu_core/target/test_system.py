@@ -70,3 +70,24 @@ def test_a_mistake_is_named(tmp_path, old, new, message):
 def test_a_file_with_several_systems_needs_a_choice(tmp_path):
     with pytest.raises(InputError, match="--system-config"):
         target_from(tmp_path, INI, system_config=None)
+
+
+MODE = "[Memory_Mode.Mine]\nconst_mem_area=Axi1\narena_mem_area=Axi0\ncache_mem_area=Axi0\n"
+
+
+@pytest.mark.parametrize("board", ["himax-we2", "alif-e7-he", "renesas-ra8p1"])
+def test_a_board_keeps_its_system_unless_the_file_has_one(board, saved):
+    own = resolve_target(board).system
+    for config in (str(saved(MODE.encode(), "mode.ini")), "Arm/vela.ini"):
+        system = resolve_target(board, vela_config=config).system
+        assert (system.clock_hz, system.timings) == (own.clock_hz, own.timings)
+    text = b"[System_Config.Mine]\ninherit=System_Config.Ethos_U55_Deep_Embedded\ncore_clock=1e6\n"
+    assert resolve_target(board, vela_config=str(saved(text, "own.ini"))).system.clock_hz == 1e6
+
+
+@pytest.mark.parametrize(
+    "text", ["[System_Confg.Mine]\ncore_clock=1e6\n", "[system_config.a]\n", "[System_Config]\n", ""]
+)
+def test_a_misspelt_or_missing_section_is_refused(text, saved):
+    with pytest.raises(InputError, match="section"):
+        resolve_target("himax-we2", vela_config=str(saved(text.encode(), "mine.ini")))
