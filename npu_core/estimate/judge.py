@@ -1,12 +1,11 @@
 """Compiles a model and gives the figures of the result: the oracle of every search."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 from npu_core.estimate.figures import Figures, estimate_figures
 from npu_core.estimate.goal import Goal
-from npu_core.support.limits import jobs
+from npu_core.support.threads import parallel_map
 from npu_core.target import Target
 from npu_core.vela import Build, Compiler, VelaError, VelaOptions
 from npu_core.vela.compiled import read_compiled
@@ -33,6 +32,12 @@ class Candidate:
     figures: Figures
     rewrites: tuple[Rewrite, ...] = ()
     """Empty for stock Vela's build of the untouched model."""
+
+    def rewritten_from(self, before: "Candidate", name: str, description: str) -> "Candidate":
+        """This build as the result of one more rewrite of `before`, with the difference as that rewrite's saving."""
+        old, new = before.figures, self.figures
+        saved = old.sram_bytes - new.sram_bytes, old.cycles - new.cycles, old.flash_bytes - new.flash_bytes
+        return replace(self, rewrites=(*before.rewrites, Rewrite(name, description, *saved)))
 
 
 class Judge:
@@ -77,11 +82,7 @@ class Judge:
             except VelaError as error:
                 return error
 
-        pool = ThreadPoolExecutor(jobs())
-        try:
-            return list(pool.map(attempt, requests))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        return parallel_map(attempt, requests)
 
     def arena_for(self, goal: Goal, like: Figures) -> int | None:
         """The arena cache size at which a build with the overheads of `like` just meets the SRAM limit."""

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from npu_core.graph.model import ABSENT, Graph, Model, Operator, Quantisation, Tensor
-from npu_core.graph.options import ACTIVATIONS, PADDINGS, make_options, window_count
+from npu_core.graph.options import ACTIVATIONS, PADDINGS, make_options
+from npu_core.graph.window import Window
 
 Pair = int | tuple[int, int]
 
@@ -192,5 +193,5 @@ def window_fields(stride: Pair, padding: str, activation: str = "NONE") -> dict[
 def _windowed_shape(
     x: Tensor, channels: int, kernel: Pair, stride: Pair, dilation: Pair, padding: str
 ) -> tuple[int, ...]:
-    axes = zip(x.shape[1:3], as_pair(kernel), as_pair(stride), as_pair(dilation), strict=True)
-    return (x.shape[0], *(window_count(*axis, PADDINGS[padding]) for axis in axes), channels)
+    window = Window((x.shape[1], x.shape[2]), as_pair(kernel), as_pair(stride), as_pair(dilation), padding == "SAME")
+    return (x.shape[0], *window.result, channels)

@@ -26,9 +26,9 @@ from npu_core.hardware.operations import (
     Upscale,
     Volume,
 )
-from npu_core.hardware.payload import Family, NpuConfig
 from npu_core.support.errors import InputError
 from npu_core.support.integers import ceil_div, round_up
+from npu_core.target.npu import Family, Npu
 from npu_core.weights.codec.layout import usual_layout
 
 MAX_BLOCK = Volume(32, 64, 128)
@@ -124,18 +124,18 @@ class BlockLayout:
     part_kernel_first: bool
 
 
-def _core(config: NpuConfig) -> _Core:
+def _core(config: Npu) -> _Core:
     if config.family is Family.U85:
         raise InputError(f"{config.name} has no SHRAM: its buffers are separate and need no layout.")
     return _CORES[config.macs // config.cores]
 
 
-def microblock(config: NpuConfig) -> Volume:
+def microblock(config: Npu) -> Volume:
     """The outputs that one core works on in a cycle. A block is a multiple of it."""
     return _core(config).microblock
 
 
-def _settled(config: NpuConfig, work: Workload) -> Workload:
+def _settled(config: Npu, work: Workload) -> Workload:
     """The workload with its open choices made."""
     if work.part_kernel_first is None:
         shape = (work.ofm.depth, work.kernel.height, work.kernel.width, work.ifm_depth)
@@ -167,7 +167,7 @@ def _doubled_banks(size_bytes: int, multiple: int) -> int:
     return round_up(2 * ceil_div(size_bytes, _BANK_BYTES), multiple)
 
 
-def fit_block(config: NpuConfig, workload: Workload, block: Volume) -> BlockLayout | None:
+def fit_block(config: Npu, workload: Workload, block: Volume) -> BlockLayout | None:
     """The layout for this block, or None if the NPU cannot take it or SHRAM cannot hold it."""
     core, work = _core(config), _settled(config, workload)
     if any(
@@ -201,7 +201,7 @@ def fit_block(config: NpuConfig, workload: Workload, block: Volume) -> BlockLayo
     return BlockLayout(block, input_block, input_end, first_end, accumulator_start, bits, bool(work.part_kernel_first))
 
 
-def find_block(config: NpuConfig, workload: Workload) -> BlockLayout | None:
+def find_block(config: Npu, workload: Workload) -> BlockLayout | None:
     """The block that fetches the fewest input and weight values, and among those makes the fewest blocks."""
     work, step = _settled(config, workload), microblock(config)
     tallest, widest, deepest = (
@@ -230,7 +230,7 @@ def _effort(work: Workload, layout: BlockLayout) -> tuple[int, int, int]:
     return fetched, down * across * deep, layout.block.elements
 
 
-def required_layout(config: NpuConfig, operation: Compute) -> Shram | None:
+def required_layout(config: Npu, operation: Compute) -> Shram | None:
     """The registers that the operation's own block calls for, or None if it cannot fit."""
     layout = fit_block(config, Workload.of(operation), operation.block)
     if layout is None:

@@ -9,7 +9,8 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from npu_core.hardware.payload import Family, StreamError
+from npu_core.hardware.payload import StreamError
+from npu_core.target.npu import Family
 
 _LONG = 0x4000
 
@@ -89,7 +90,7 @@ def read_commands(stream: bytes, family: Family) -> Iterator[Command]:
         name = names.get(word & 0xFFFF)
         if name is None:
             raise StreamError(
-                f"Unknown command {word & 0xFFFF:#06x} for {family} at offset {4 * index:#x} of the stream."
+                f"Unknown command {word & 0xFFFF:#06x} for ethos-{family} at offset {4 * index:#x} of the stream."
             )
         value = None
         if word & _LONG:

@@ -7,8 +7,9 @@ from dataclasses import replace
 from npu_core.hardware import decode_u55, decode_u85
 from npu_core.hardware.commands import Command, read_commands
 from npu_core.hardware.operations import Branch, Compute, Kind, Operation, Program, Stop, Storage, Wait
-from npu_core.hardware.payload import Family, NpuConfig, StreamError, read_payload
+from npu_core.hardware.payload import StreamError, read_payload
 from npu_core.hardware.registers import Registers
+from npu_core.target.npu import Family, Npu
 
 _KINDS = {
     "OP_CONV": Kind.CONVOLUTION,
@@ -57,7 +58,7 @@ def _moved(operation: Compute, registers: Registers, offset: int) -> Compute:
     return replace(operation, offset=offset, ifm=ifm, ofm=ofm, block_dependency=registers["BLOCKDEP"])
 
 
-def _operation(registers: Registers, command: Command, config: NpuConfig) -> Operation:
+def _operation(registers: Registers, command: Command, config: Npu) -> Operation:
     family = decode_u85 if config.family is Family.U85 else decode_u55
     if command.name in _KINDS:
         compute: Operation = family.decode_compute(registers, command, _KINDS[command.name], config)

@@ -23,8 +23,9 @@ from npu_core.hardware.operations import (
     Upscale,
     Weights,
 )
-from npu_core.hardware.payload import NpuConfig, StreamError
+from npu_core.hardware.payload import StreamError
 from npu_core.hardware.registers import Registers, as_signed, broadcast, choose, field
+from npu_core.target.npu import Npu
 
 POOL_MODES = {0: "max", 1: "average", 2: "reduce_sum"}
 ELEMENTWISE_MODES = dict(enumerate(("mul", "add", "sub", "min", "max", "leaky_relu", "abs", "clz", "shr", "shl")))
@@ -34,7 +35,7 @@ _FORCED_TYPES = {2: (8, False), 3: (8, True), 5: (16, True)}
 _TABLE_BANKS = 2
 
 
-def decode_compute(registers: Registers, command: Command, kind: Kind, config: NpuConfig) -> Compute:
+def decode_compute(registers: Registers, command: Command, kind: Kind, config: Npu) -> Compute:
     modes = {Kind.POOL: POOL_MODES, Kind.ELEMENTWISE: ELEMENTWISE_MODES}.get(kind, {0: ""})
     mode = choose(command.parameter, modes, f"{kind} mode")
     shape = registers.volume("OFM")
@@ -114,7 +115,7 @@ def _operand_scales(registers: Registers, bits: int) -> tuple[Scale, Scale]:
     return (full, fixed) if scaled == "a" else (fixed, full)
 
 
-def _activation(registers: Registers, ofm: FeatureMap, config: NpuConfig) -> Activation:
+def _activation(registers: Registers, ofm: FeatureMap, config: Npu) -> Activation:
     word = registers["ACTIVATION"]
     bits, signed = choose(field(word, 12, 3), {0: (ofm.bits, ofm.signed), **_FORCED_TYPES}, "clipping range")
     low, high = registers.clip_bounds(signed) if bits <= 16 else (None, None)

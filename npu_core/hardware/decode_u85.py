@@ -26,8 +26,8 @@ from npu_core.hardware.operations import (
     Volume,
     Weights,
 )
-from npu_core.hardware.payload import NpuConfig
 from npu_core.hardware.registers import Registers, as_signed, broadcast, choose, field
+from npu_core.target.npu import Npu
 
 _MODES = {
     Kind.CONVOLUTION: {0: "", 1: "matmul"},
@@ -74,7 +74,7 @@ _TABLES = {
 }
 
 
-def decode_compute(registers: Registers, command: Command, kind: Kind, config: NpuConfig) -> Compute:
+def decode_compute(registers: Registers, command: Command, kind: Kind, config: Npu) -> Compute:
     mode = choose(command.parameter, _MODES[kind], f"{kind} mode")
     shape = registers.volume("OFM")
     precision, accumulator = registers["OFM_PRECISION"], registers["ACC_FORMAT"]
@@ -148,7 +148,7 @@ def _with_operands(operation: Compute, registers: Registers) -> Compute:
     )
 
 
-def _with_accumulator_inputs(operation: Compute, registers: Registers, config: NpuConfig) -> Compute:
+def _with_accumulator_inputs(operation: Compute, registers: Registers, config: Npu) -> Compute:
     source = choose(field(registers["ACC_FORMAT"], 4, 2), {0: "reset", 1: "keep", 2: "ifm2"}, "accumulator source")
     ifm2, weights = None, None
     if operation.mode == "matmul":
@@ -157,7 +157,7 @@ def _with_accumulator_inputs(operation: Compute, registers: Registers, config: N
         ifm2 = registers.feature_map("IFM2", operation.shape)
     if operation.kind is not Kind.POOL and operation.mode != "matmul":
         fast, sparse = (bool(field(registers["WEIGHT_FORMAT"], bit)) for bit in (0, 4))
-        streams = registers.streams("WEIGHT", 1 if fast else config.cores)
+        streams = registers.streams("WEIGHT", 1 if fast else config.weight_streams)
         weights = Weights(streams, bool(field(registers["KERNEL_STRIDE"], 2)), fast, sparse)
     return replace(operation, ifm2=ifm2, weights=weights, accumulator_source=source)
 

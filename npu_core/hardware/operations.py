@@ -7,7 +7,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 from npu_core.arithmetic import Rounding
-from npu_core.hardware.payload import NpuConfig
+from npu_core.target.npu import Npu
 
 INTERNAL_REGION = -1
 """Stands for the NPU's own RAM, which holds lookup tables: SHRAM on U55 and U65, the table RAM on U85."""
@@ -270,6 +270,6 @@ Operation = Compute | Dma | Wait | Branch | Stop
 
 @dataclass(frozen=True)
 class Program:
-    config: NpuConfig
+    config: Npu
     operations: tuple[Operation, ...]
     separate_io_regions: bool = False

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
-from enum import StrEnum
 
 from npu_core.support.errors import InputError
+from npu_core.target.npu import NPUS, Family, Npu
 
 _CONFIG, _COMMAND_STREAM, _READ_APB, _DUMP_SHRAM, _NOP = 1, 2, 3, 4, 5
 _LOCAL_ADDRESSING = 2
@@ -16,46 +16,9 @@ class StreamError(InputError):
     """The payload or its command stream is malformed, or holds a command that is not known."""
 
 
-class Family(StrEnum):
-    U55 = "ethos-u55"
-    U65 = "ethos-u65"
-    U85 = "ethos-u85"
-
-
-_MACS = {Family.U55: (32, 64, 128, 256), Family.U65: (256, 512), Family.U85: (128, 256, 512, 1024, 2048)}
-_OUTSTANDING_DMAS = {Family.U55: 1, Family.U65: 2, Family.U85: 4}
-
-
-@dataclass(frozen=True)
-class NpuConfig:
-    """The NPU that a stream was compiled for. The driver refuses to run the stream on any other."""
-
-    family: Family
-    macs: int
-
-    @property
-    def name(self) -> str:
-        return f"{self.family}-{self.macs}"
-
-    @property
-    def cores(self) -> int:
-        """Cores on U65, weight decoders on U85: either way, the most weight streams that an operation can have."""
-        return min(4, max(1, self.macs // 256))
-
-    @property
-    def shram_banks(self) -> int:
-        """The 1 KiB banks of one core's shared RAM. U85 has none."""
-        return 0 if self.family is Family.U85 else {32: 16, 64: 16, 128: 24}.get(self.macs, 48)
-
-    @property
-    def outstanding_dmas(self) -> int:
-        """Transfers that can be in flight. Starting one more stalls the stream until the oldest is done."""
-        return _OUTSTANDING_DMAS[self.family]
-
-
 @dataclass(frozen=True)
 class Payload:
-    config: NpuConfig
+    config: Npu
     stream: bytes
     stream_offset: int
     """Where the stream starts in the payload, in bytes."""
@@ -105,9 +68,11 @@ def _read_cop2(payload: bytes) -> Payload:
     return Payload(_read_config(config_word), stream, offset, bool(features & _LOCAL_ADDRESSING))
 
 
-def _read_config(word: int) -> NpuConfig:
-    family = dict(enumerate(Family)).get(word >> 28)
-    macs = 1 << (word & 15)
-    if family is None or macs not in _MACS[family]:
+def _read_config(word: int) -> Npu:
+    npu = NPUS.get(f"ethos-{dict(enumerate(Family)).get(word >> 28)}-{1 << (word & 15)}")
+    if npu is None:
         raise StreamError(f"The payload's configuration word, {word:#010x}, names no Ethos-U55, U65 or U85.")
-    return NpuConfig(family, macs)
+    return npu
+
+
+NpuConfig = Npu

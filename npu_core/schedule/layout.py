@@ -13,35 +13,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any
 
 from npu_core.graph import Graph, Operator, Tensor
+from npu_core.graph.operators import CONVOLUTIONS, NPU_BINARY, NPU_UNARY, ON_NPU, RESHAPES, SLICES
 from npu_core.graph.options import PADDINGS
 from npu_core.hardware.operations import BRICK_DEPTH as BRICK_DEPTH
-from npu_core.support.integers import round_up
 from npu_core.target.npu import Family
 
 SHALLOW = "Vela reshapes elementwise work on fewer than 8 channels"
 _LEAST_DEPTH = 8
 
-UNARY = frozenset(
-    {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU", "HARD_SWISH", "LOGISTIC", "TANH", "ELU", "GELU"}
-    | {"EXP", "LOG", "RSQRT", "ABS", "NEG", "QUANTIZE"}
-)
-BINARY = frozenset({"ADD", "SUB", "MUL", "MAXIMUM", "MINIMUM"})
-POOLS = frozenset({"AVERAGE_POOL_2D", "MAX_POOL_2D"})
-RESIZES = frozenset({"RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"})
-RESHAPES = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS"})
-SLICES = frozenset({"SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "UNPACK"})
-_WINDOWED = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D"})
 _DEEPENED = (0, 0)
 """Stands for the width and depth that Vela gives such work, which depend only on its size."""
 _LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
-_ON_NPU = (
-    (UNARY | BINARY | POOLS | RESIZES | RESHAPES | SLICES | _WINDOWED)
-    | {"TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL", "SOFTMAX", "PRELU", "SQUARED_DIFFERENCE", _LSTM}
-    | {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "ARG_MAX", "CONCATENATION", "PACK", "TILE", "TRANSPOSE"}
-    | {"PAD", "PADV2", "MIRROR_PAD", "REVERSE_V2"}
-)
 
 
 class Layout(StrEnum):
@@ -58,15 +43,18 @@ class Placement:
     reason: str
 
 
+def stored_depth(channels: Any, in_bricks: Any) -> Any:
+    """The channels that a pixel takes up in memory. Either argument may be an array."""
+    return channels + -channels % BRICK_DEPTH * in_bricks
+
+
 def stored_bytes(shape: Sequence[int], item_bytes: int, layout: Layout) -> int:
     *outer, depth = shape or (1,)
-    if layout is Layout.NHCWB16:
-        depth = round_up(depth, BRICK_DEPTH)
-    return math.prod(outer) * depth * item_bytes
+    return math.prod(outer) * int(stored_depth(depth, layout is Layout.NHCWB16)) * item_bytes
 
 
 def plan_layouts(
-    graph: Graph, family: Family = "u55", on_cpu: Collection[Operator] | None = None
+    graph: Graph, family: Family = Family.U55, on_cpu: Collection[Operator] | None = None
 ) -> dict[Tensor, Placement]:
     """A placement for each feature map. A view of a buffer has that buffer's layout.
 
@@ -90,7 +78,7 @@ def _suits_npu(operator: Operator, family: Family) -> bool:
     tensors = [*operator.activations, *operator.outputs]
     if operator.kind in RESHAPES | {"ADD", "SUB", "MUL", "TRANSPOSE", "ARG_MAX"}:
         return all(tensor.dtype.kind in "iu" for tensor in tensors)
-    return operator.kind in _ON_NPU and all(t.dtype.kind in "iu" and t.dtype.itemsize <= 2 for t in tensors)
+    return operator.kind in ON_NPU and all(t.dtype.kind in "iu" and t.dtype.itemsize <= 2 for t in tensors)
 
 
 def _is_shallow(tensor: Tensor) -> bool:
@@ -99,7 +87,7 @@ def _is_shallow(tensor: Tensor) -> bool:
 
 def _is_deepened(operator: Operator) -> bool:
     same = all(tensor.size == 1 or tensor.shape == operator.output.shape for tensor in operator.inputs)
-    return operator.kind in UNARY | BINARY and same and _is_shallow(operator.output)
+    return operator.kind in NPU_UNARY | NPU_BINARY and same and _is_shallow(operator.output)
 
 
 def _plane(shape: Sequence[int]) -> tuple[int, int]:
@@ -238,7 +226,7 @@ class _Buffers:
     def _pad(self, operator: Operator) -> None:
         x, y, widths = operator.inputs[0], operator.output, operator.inputs[1].data
         before, after = (0, 0) if widths is None else widths[-1]
-        absorbed = all(op.kind in _WINDOWED and op.options.padding == PADDINGS["VALID"] for op in self.readers[y])
+        absorbed = all(op.kind in CONVOLUTIONS and op.options.padding == PADDINGS["VALID"] for op in self.readers[y])
         self._see(x)
         if absorbed and not before and not after and y not in self.graph.outputs:
             self.owner[y] = self._buffer(x)
@@ -280,3 +268,6 @@ def _unsqueezed(operator: Operator, x: Tensor, y: Tensor) -> tuple[int, ...]:
     mask = 1 << operator.options.axis % len(x.shape) if operator.kind == "UNPACK" else operator.options.shrinkAxisMask
     sizes = iter(y.shape)
     return tuple(1 if mask >> axis & 1 else next(sizes, 1) for axis in range(len(x.shape)))
+
+
+UNARY, BINARY = NPU_UNARY, NPU_BINARY

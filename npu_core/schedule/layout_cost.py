@@ -14,26 +14,29 @@ import numpy as np
 from npu_core.graph import Array
 from npu_core.hardware.blocks import MAX_BLOCK, SUBKERNEL, Workload, fit_block, microblock
 from npu_core.hardware.operations import Kernel, Kind, Volume
-from npu_core.hardware.payload import Family, NpuConfig
+from npu_core.hardware.rates import (
+    DEEP_STEP_CHANNELS,
+    LANES,
+    SCALE_BYTES,
+    STEP_CYCLES,
+    WEIGHT_LOAD_CYCLES,
+    bytes_per_cycle,
+    is_part_kernel,
+    kernel_steps,
+    output_work,
+)
 from npu_core.schedule.layout import BRICK_DEPTH, Layout, stored_bytes
 from npu_core.support.integers import ceil_div
 from npu_core.target import Target
+from npu_core.target.npu import Family, Npu
 
 Shape = tuple[int, int, int]
 
-LANES = 8
-"""The channels that the MAC array takes, and gives, in one step."""
-SCALE_BYTES = 10
-"""Of bias and scale, for each output channel of a layer."""
-STEPS_TO_LOAD_WEIGHTS = 8
+STEPS_TO_LOAD_WEIGHTS = WEIGHT_LOAD_CYCLES // STEP_CYCLES
 """A block of fewer microblocks than this in a plane leaves the MAC array waiting for the next weights."""
 
-_TAPS_IN_A_STEP = 4
-_CYCLES_IN_A_STEP = 4
-_DEEP_STEP = 32
-_OUTPUT_WORK = {"ADD": 192, "SUB": 192, "MUL": 96}
-"""Cycles for each value, times the NPU's MACs."""
-_PLAIN_OUTPUT_WORK = 64
+_OUTPUT_WORK = {"ADD": output_work("sum"), "SUB": output_work("sum"), "MUL": output_work("product")}
+_PLAIN_OUTPUT_WORK = output_work("plain")
 
 
 class FeatureMap(NamedTuple):
@@ -51,41 +54,20 @@ class Block(NamedTuple):
     input: Shape
 
 
-def _steps(size: int, unit: int) -> int:
-    return ceil_div(size, unit)
-
-
-def _config(target: Target) -> NpuConfig:
-    return NpuConfig(Family.U55, min(target.npu.macs, 256))
-
-
-def _is_part_kernel(kernel: Kernel, depth: int) -> bool:
-    """Whether 8 channels of 4 taps at a time waste fewer multipliers than 32 channels of one."""
-    taps = kernel.height * kernel.width
-    return depth <= LANES or _steps(depth, LANES) * _steps(taps, _TAPS_IN_A_STEP) <= _steps(depth, _DEEP_STEP) * taps
-
-
-@lru_cache(maxsize=4096)
-def _kernel_steps(kernel: Kernel, depth: int | None) -> int:
-    rows, columns = ([min(SUBKERNEL, size - start) for start in range(0, size, SUBKERNEL)] for size in kernel[:2])
-    steps = sum(_steps(height * width, _TAPS_IN_A_STEP) for height in rows for width in columns)
-    if depth is None:
-        return steps
-    if _is_part_kernel(kernel, depth):
-        return steps * (1 if depth <= LANES else 2 * _steps(depth, BRICK_DEPTH))
-    return kernel.height * kernel.width * _steps(depth, _DEEP_STEP)
+def _config(target: Target) -> Npu:
+    return Npu(Family.U55, min(target.npu.macs, 256))
 
 
 def mac_cycles(target: Target, output: Shape, kernel: Kernel, depth: int | None) -> float:
     """For a convolution over `depth` channels, or a depthwise one if that is None; never less than its results take."""
     config = _config(target)
-    microblocks = math.prod(map(_steps, output, microblock(config)))
-    multiplying = microblocks * _kernel_steps(kernel, depth) * _CYCLES_IN_A_STEP * config.macs
+    microblocks = math.prod(map(ceil_div, output, microblock(config)))
+    multiplying = microblocks * kernel_steps(kernel.height, kernel.width, depth) * STEP_CYCLES * config.macs
     return max(multiplying, math.prod(output) * _PLAIN_OUTPUT_WORK) / target.npu.macs
 
 
 @lru_cache(maxsize=4096)
-def _fitting_blocks(config: NpuConfig, work: Workload, depth: int) -> Array:
+def _fitting_blocks(config: Npu, work: Workload, depth: int) -> Array:
     """Every block of one depth that SHRAM holds, as rows of its own and its input's height, width and depth."""
     unit, found = microblock(config), []
     width = MAX_BLOCK.width
@@ -101,13 +83,13 @@ def _fitting_blocks(config: NpuConfig, work: Workload, depth: int) -> Array:
 
 
 @lru_cache(maxsize=4096)
-def _chosen_block(config: NpuConfig, x: Shape, y: Shape, bits: int, kernel: Kernel, depthwise: bool) -> Block | None:
+def _chosen_block(config: Npu, x: Shape, y: Shape, bits: int, kernel: Kernel, depthwise: bool) -> Block | None:
     unit = microblock(config)
-    part_kernel = not depthwise and _is_part_kernel(kernel, x[2])
-    taken = LANES if depthwise else min(_steps(x[2], LANES) * LANES, _DEEP_STEP)
+    part_kernel = not depthwise and is_part_kernel(kernel.height * kernel.width, x[2])
+    taken = LANES if depthwise else min(ceil_div(x[2], LANES) * LANES, DEEP_STEP_CHANNELS)
     kind = Kind.DEPTHWISE if depthwise else Kind.CONVOLUTION
     work = Workload(kind, MAX_BLOCK, taken, bits, kernel, part_kernel_first=part_kernel, accumulator_bits=24 + bits)
-    largest = [_steps(min(size, most), step) * step for size, most, step in zip(y, MAX_BLOCK, unit, strict=True)]
+    largest = [ceil_div(min(size, most), step) * step for size, most, step in zip(y, MAX_BLOCK, unit, strict=True)]
     depths = [*range(BRICK_DEPTH, largest[2], BRICK_DEPTH), largest[2]]
     blocks = np.concatenate([_fitting_blocks(config, work, depth) for depth in depths])
     blocks = blocks[(blocks[:, :2] <= largest[:2]).all(axis=1)]
@@ -131,7 +113,7 @@ def likely_block(target: Target, x: FeatureMap, y: Shape, kernel: Kernel, *, dep
 
 
 def _subkernels(kernel: Kernel) -> int:
-    return _steps(kernel.dilated_height, SUBKERNEL) * _steps(kernel.dilated_width, SUBKERNEL)
+    return ceil_div(kernel.dilated_height, SUBKERNEL) * ceil_div(kernel.dilated_width, SUBKERNEL)
 
 
 def _transfer_cycles(target: Target, data: FeatureMap, block_depth: int, *, writing: bool) -> float:
@@ -140,7 +122,7 @@ def _transfer_cycles(target: Target, data: FeatureMap, block_depth: int, *, writ
     # Rows are contiguous only for a block that spans their depth. Otherwise each pixel is a burst of its own.
     if data.layout is Layout.NHWC and not (depth == block_depth and (depth <= BRICK_DEPTH or not writing)):
         burst = min(burst, (min(block_depth, BRICK_DEPTH) if writing else block_depth) * data.item_bytes)
-    return data.stored_bytes * timing.burst_length / burst / (target.npu.axi_bytes * timing.clock_scale)
+    return data.stored_bytes * timing.burst_length / burst / bytes_per_cycle(target, target.system.arena)
 
 
 def convolution_cycles(
@@ -149,29 +131,29 @@ def convolution_cycles(
     block = likely_block(target, x, y.shape, kernel, depthwise=depthwise)
     if block is None:
         return math.inf
-    down, across, deep = map(_steps, y.shape, block.output)
+    down, across, deep = map(ceil_div, y.shape, block.output)
     fetched = math.prod(map(min, x.shape[:2], block.input[:2])) * down * across * _subkernels(kernel)
     passes = fetched / math.prod(x.shape[:2]) * (1 if depthwise else deep)
     memory = _transfer_cycles(target, x, block.input[2], writing=False) * passes
     memory += _transfer_cycles(target, y, block.output[2], writing=True)
     memory += weight_bytes * down * across / target.npu.axi_bytes
     compute = mac_cycles(target, y.shape, kernel, None if depthwise else x.shape[2]) * x.item_bytes
-    idle = STEPS_TO_LOAD_WEIGHTS / math.prod(map(_steps, block.output[:2], microblock(_config(target))))
+    idle = STEPS_TO_LOAD_WEIGHTS / math.prod(map(ceil_div, block.output[:2], microblock(_config(target))))
     last_block = math.prod(map(min, y.shape, block.output)) * _PLAIN_OUTPUT_WORK / target.npu.macs
     scales = constant_cycles(target, y.shape[2] * SCALE_BYTES * down * across)
     return max(compute * max(idle, 1) + last_block, memory, scales)
 
 
 def elementwise_cycles(target: Target, kind: str, inputs: Sequence[FeatureMap], y: FeatureMap, *, table: bool) -> float:
-    block = _steps(y.shape[2], LANES) * LANES
+    block = ceil_div(y.shape[2], LANES) * LANES
     block = block if block <= 2 * BRICK_DEPTH else 2 * BRICK_DEPTH
     memory = sum(_transfer_cycles(target, x, block, writing=False) for x in inputs)
     memory += _transfer_cycles(target, y, block, writing=True)
-    lanes = math.prod(y.shape[:2]) * _steps(y.shape[2], LANES) * LANES
+    lanes = math.prod(y.shape[:2]) * ceil_div(y.shape[2], LANES) * LANES
     values = max(y.stored_bytes // y.item_bytes if len(inputs) > 1 else 0, lanes)
     rate = max(_OUTPUT_WORK.get(kind, _PLAIN_OUTPUT_WORK) / target.npu.macs, 1.0 if table else 0.0)
     return max(values * rate, memory)
 
 
 def constant_cycles(target: Target, size_bytes: float) -> float:
-    return size_bytes / (target.npu.axi_bytes * target.system.timing(target.system.constants).clock_scale)
+    return size_bytes / bytes_per_cycle(target, target.system.constants)

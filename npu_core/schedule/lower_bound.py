@@ -11,25 +11,25 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from npu_core.graph import Graph, Operator, Tensor
-from npu_core.schedule.layout import BINARY, RESHAPES, UNARY
+from npu_core.graph.operators import NPU_BINARY, NPU_UNARY, RESHAPES
 
-_IN_PLACE = UNARY | BINARY | RESHAPES | {"PRELU", "SOFTMAX", "DEQUANTIZE", "CAST"}
+_IN_PLACE = NPU_UNARY | NPU_BINARY | RESHAPES | {"PRELU", "SOFTMAX", "DEQUANTIZE", "CAST"}
 
 
 @dataclass(frozen=True)
-class Floor:
+class LowerBound:
     bytes: int
     reason: str
 
 
-def sram_floor(graph: Graph, on_cpu: Collection[Operator] = ()) -> Floor:
+def sram_floor(graph: Graph, on_cpu: Collection[Operator] = ()) -> LowerBound:
     """No build holds its tensors in less. `on_cpu` are the operators that stay on the CPU.
 
     It bounds SRAM where the arena is in SRAM, and DRAM otherwise.
     """
     state = _size([tensor for tensor in graph.tensors() if tensor.is_variable])
     highest = max(_bounds(graph, on_cpu), key=lambda floor: floor.bytes)
-    return Floor(highest.bytes + state, highest.reason + (", beside the model's state" if state else ""))
+    return LowerBound(highest.bytes + state, highest.reason + (", beside the model's state" if state else ""))
 
 
 def _size(tensors: Sequence[Tensor]) -> int:
@@ -40,13 +40,13 @@ def _transient(tensors: Sequence[Tensor]) -> list[Tensor]:
     return [tensor for tensor in tensors if not tensor.is_variable]
 
 
-def _bounds(graph: Graph, on_cpu: Collection[Operator]) -> Iterator[Floor]:
+def _bounds(graph: Graph, on_cpu: Collection[Operator]) -> Iterator[LowerBound]:
     readers = graph.consumers()
     inputs = [tensor for tensor in _transient(graph.inputs) if readers[tensor]]
-    yield Floor(_size(inputs), "the inputs are written whole")
-    yield Floor(_size(_transient(graph.outputs)), "the outputs are read whole")
+    yield LowerBound(_size(inputs), "the inputs are written whole")
+    yield LowerBound(_size(_transient(graph.outputs)), "the outputs are read whole")
     for operator in graph.operators:
         if operator in on_cpu:
             read, written = _size(_transient(operator.activations)), _size(_transient(operator.outputs))
             size = max(read, written) if operator.kind in _IN_PLACE else read + written
-            yield Floor(size, f"{operator.label} '{operator.layer}' runs on the CPU, on whole tensors")
+            yield LowerBound(size, f"{operator.label} '{operator.layer}' runs on the CPU, on whole tensors")

@@ -9,7 +9,7 @@ from typing import Literal
 
 from npu_core.estimate.figures import Figures
 from npu_core.estimate.goal import Goal
-from npu_core.estimate.judge import Candidate, Judge, Rewrite
+from npu_core.estimate.judge import Candidate, Judge
 from npu_core.estimate.stream import estimate_streams
 from npu_core.graph import Model, write_model
 from npu_core.schedule.rules import RULES, Change, Rewritten, Rule
@@ -26,7 +26,7 @@ _AGREEMENT = 1.01
 
 
 @dataclass(frozen=True)
-class Step:
+class RuleStep:
     """The model after one more rule, compiled with ample memory."""
 
     model: Model
@@ -45,12 +45,12 @@ def select_rewrites(
     effort: Literal["quick", "full"] = "full",
     rules: Sequence[Rule] = RULES,
     start: Candidate | None = None,
-) -> list[Step]:
+) -> list[RuleStep]:
     """The rules that gain, each building on the last. `start` is the build of `model` with ample memory, if known.
 
     "full" compiles once or twice for each rule that matches; "quick" applies them all and compiles once.
     """
-    first = Step(model, start or judge.judge(write_model(model)), "", "", reshapes=False)
+    first = RuleStep(model, start or judge.judge(write_model(model)), "", "", reshapes=False)
     if effort == "quick":
         return _all_at_once(first, judge, goal, rules)
     steps = [first]
@@ -70,7 +70,7 @@ def _apply(rule: Rule, model: Model, judge: Judge, skip: Collection[str] = ()) -
         return None
 
 
-def _all_at_once(first: Step, judge: Judge, goal: Goal, rules: Sequence[Rule]) -> list[Step]:
+def _all_at_once(first: RuleStep, judge: Judge, goal: Goal, rules: Sequence[Rule]) -> list[RuleStep]:
     model, applied = first.model, []
     for rule in rules:
         if (rewritten := _apply(rule, model, judge)) is not None:
@@ -82,8 +82,8 @@ def _all_at_once(first: Step, judge: Judge, goal: Goal, rules: Sequence[Rule]) -
     return [step] if step and (repairs or _is_worth_keeping(first, step, judge, goal)) else []
 
 
-def _best_step(last: Step, rule: Rule, judge: Judge, goal: Goal) -> Step | None:
-    def attempt(rewritten: Rewritten | None) -> Step | None:
+def _best_step(last: RuleStep, rule: Rule, judge: Judge, goal: Goal) -> RuleStep | None:
+    def attempt(rewritten: Rewritten | None) -> RuleStep | None:
         if rewritten is None:
             return None
         return _compile(last, rewritten.model, judge, rule.name, _describe(rule, rewritten.changes), rule.reshapes)
@@ -98,7 +98,7 @@ def _best_step(last: Step, rule: Rule, judge: Judge, goal: Goal) -> Step | None:
     return next((step for step in ranked if rule.repairs or _is_worth_keeping(last, step, judge, goal)), None)
 
 
-def _is_worth_keeping(last: Step, step: Step, judge: Judge, goal: Goal) -> bool:
+def _is_worth_keeping(last: RuleStep, step: RuleStep, judge: Judge, goal: Goal) -> bool:
     """Vela's estimate has blind spots. Where the work in the command stream says slower, that is what counts."""
     if _gain(last, step, goal) <= _LEAST_GAIN:
         return False
@@ -115,19 +115,18 @@ def _describe(rule: Rule, changes: Sequence[Change]) -> str:
     return f"{rule.summary} ({changes[0].detail if len(changes) == 1 else f'{len(changes)} places'})"
 
 
-def _compile(last: Step, model: Model, judge: Judge, name: str, detail: str, reshapes: bool) -> Step | None:
+def _compile(last: RuleStep, model: Model, judge: Judge, name: str, detail: str, reshapes: bool) -> RuleStep | None:
     try:
         candidate = judge.judge(write_model(model))
     except VelaError as error:
         _log.warning("Rewrite %s was dropped, because Vela failed on it: %s", name, error)
         return None
-    before, after = last.candidate.figures, candidate.figures
-    saved = before.sram_bytes - after.sram_bytes, before.cycles - after.cycles, before.flash_bytes - after.flash_bytes
-    rewrites = (*last.candidate.rewrites, Rewrite(name, detail, *saved))
-    return Step(model, replace(candidate, rewrites=rewrites), name, detail, last.reshapes or reshapes)
+    return RuleStep(
+        model, candidate.rewritten_from(last.candidate, name, detail), name, detail, last.reshapes or reshapes
+    )
 
 
-def _gain(last: Step, step: Step, goal: Goal, slowdown: float | None = None) -> float:
+def _gain(last: RuleStep, step: RuleStep, goal: Goal, slowdown: float | None = None) -> float:
     """The weighted logarithm of how many times better the figures became. A `slowdown` overrides Vela's cycles."""
     before, after = last.candidate.figures, step.candidate.figures
     after = after if slowdown is None else replace(after, cycles=round(before.cycles * slowdown))
@@ -154,7 +153,7 @@ def _is_over(goal: Goal, name: str, *figures: Figures) -> bool:
     return any(getattr(each, name) > goal.limits.given().get(name, math.inf) for each in figures)
 
 
-def _layer_cycles(step: Step) -> tuple[Counter[str], set[str]]:
+def _layer_cycles(step: RuleStep) -> tuple[Counter[str], set[str]]:
     """The cycles of each layer, and the layers that are on the CPU."""
     cycles: Counter[str] = Counter()
     on_cpu = set()
@@ -162,12 +161,12 @@ def _layer_cycles(step: Step) -> tuple[Counter[str], set[str]]:
         if operation.operator_index is not None:
             layer = step.model.graph.operators[operation.operator_index].layer
             cycles[layer] += operation.cycles
-            if operation.kind == "Passthrough":
+            if operation.on_cpu:
                 on_cpu.add(layer)
     return cycles, on_cpu
 
 
-def _losing_sites(last: Step, step: Step, changes: Sequence[Change]) -> set[str]:
+def _losing_sites(last: RuleStep, step: RuleStep, changes: Sequence[Change]) -> set[str]:
     """A site answers for its own layers and, since it may change their layouts, for a share of its neighbours."""
     (before, was_on_cpu), (after, on_cpu) = _layer_cycles(last), _layer_cycles(step)
     sites = {layer: change.layers[0] for change in changes for layer in change.layers}

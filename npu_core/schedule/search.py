@@ -9,19 +9,20 @@ from npu_core.estimate import Candidate, Goal, Judge
 from npu_core.graph import Model, read_model
 from npu_core.schedule.equivalence import Original
 from npu_core.schedule.lower_bound import sram_floor
-from npu_core.schedule.rule_selection import Step, select_rewrites
+from npu_core.schedule.rule_selection import RuleStep, select_rewrites
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.planner import Estimate
-from npu_core.schedule.tiling.ranker import Shortlist
-from npu_core.schedule.tiling.trials import Effort, Trials
-from npu_core.schedule.tiling.variant import Variant, with_rewrite
+from npu_core.schedule.tiling.ranker import PlanRanker
+from npu_core.schedule.tiling.trials import TilingEffort, Trials
+from npu_core.schedule.tiling.variant import GraphVariant
 from npu_core.support.errors import InputError
+from npu_core.support.pareto import pareto_front
 from npu_core.vela import VelaError, VelaOptions
 
 _log = logging.getLogger(__name__)
 
 Check = Callable[[Candidate], str | None]
-_QUICK = Effort(rehearsals=1, finals=1, steps=250, thorough=False)
+_QUICK = TilingEffort(rehearsals=1, finals=1, steps=250, thorough=False)
 _SAMPLED_SLOWDOWNS = (1.1, 1.6)
 _SAMPLED_STEPS = 300
 _MUCH_LONGER = 1.15
@@ -64,11 +65,11 @@ def search(
         note = f"No rewrite was tried, because none could be verified. {error}"
         return Schedule(tuple(stock), stock[0], frontier_of(stock), stock[0], floor.bytes, (note,))
     steps = select_rewrites(source, judge, goal, effort, start=profile)
-    bases = _bases(Step(source, profile, "", "", reshapes=False), steps)
+    bases = _bases(RuleStep(source, profile, "", "", reshapes=False), steps)
     found = [*stock, *(step.candidate for step in steps)]
     found += _under_other_options(bases[0], judge, goal) if steps else []
     bounds = _QUICK if effort == "quick" else _effort_for(source)
-    trials = Trials(Shortlist(judge, goal, bounds.steps), bounds)
+    trials = Trials(PlanRanker(judge, goal, bounds.steps), bounds)
     _tile(trials, bases, min(found, key=lambda candidate: goal.rank(candidate.figures)))
     ranked = sorted([*found, *trials.candidates], key=lambda candidate: goal.rank(candidate.figures))
     chosen, refused = _choose(ranked, original, accept)
@@ -94,14 +95,10 @@ def _choose(
 
 def frontier_of(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
     """Those that no other beats on both SRAM and cycles."""
-    found: list[Candidate] = []
-    for candidate in sorted(candidates, key=lambda c: (c.figures.sram_bytes, c.figures.cycles)):
-        if not found or candidate.figures.cycles < found[-1].figures.cycles:
-            found.append(candidate)
-    return tuple(found)
+    return tuple(pareto_front(candidates, lambda c: (c.figures.sram_bytes, c.figures.cycles)))
 
 
-def _bases(untouched: Step, steps: Sequence[Step]) -> list[Step]:
+def _bases(untouched: RuleStep, steps: Sequence[RuleStep]) -> list[RuleStep]:
     """The forms of the graph to tile, likeliest first. A rule that saves cycles may stand in the way of tiles."""
     plain = next((step for step in reversed(steps) if not step.reshapes), untouched)
     grew = len(plain.model.graph.operators) > _MUCH_LONGER * len(untouched.model.graph.operators) + 4
@@ -109,7 +106,7 @@ def _bases(untouched: Step, steps: Sequence[Step]) -> list[Step]:
     return list({id(step): step for step in bases}.values())
 
 
-def _under_other_options(step: Step, judge: Judge, goal: Goal) -> list[Candidate]:
+def _under_other_options(step: RuleStep, judge: Judge, goal: Goal) -> list[Candidate]:
     model, ample = step.candidate.build.model, step.candidate.figures.tensor_bytes
     try:
         builds = judge.stock(model, goal)
@@ -119,24 +116,24 @@ def _under_other_options(step: Step, judge: Judge, goal: Goal) -> list[Candidate
         requests = ((model, VelaOptions(arena_cache_bytes=round(ample * share))) for share in _SNUG_ARENAS)
         builds += [build for build in judge.judge_many(requests) if isinstance(build, Candidate)]
     return [
-        with_rewrite(step.candidate, build, "options", f"Vela's options: {build.build.options}")
+        build.rewritten_from(step.candidate, "options", f"Vela's options: {build.build.options}")
         for build in builds
         if build.build.options != step.candidate.build.options
     ]
 
 
-def _effort_for(model: Model) -> Effort:
+def _effort_for(model: Model) -> TilingEffort:
     """More layers and larger images need more tiles, and are worth a longer wait."""
     graph = model.graph
     scale = max(len(graph.operators) / 40, sum(tensor.nbytes for tensor in graph.inputs) / 30_000)
-    return Effort(
+    return TilingEffort(
         rehearsals=5, finals=1 if scale < 1.5 else 2, steps=round(450 * min(max(scale, 1), 2.5)), thorough=True
     )
 
 
-def _tile(trials: Trials, bases: Sequence[Step], best: Candidate) -> None:
-    shortlist, judge = trials.shortlist, trials.judge
-    goal, in_sram = shortlist.goal, judge.target.system.arena == "Sram"
+def _tile(trials: Trials, bases: Sequence[RuleStep], best: Candidate) -> None:
+    ranker, judge = trials.ranker, trials.judge
+    goal, in_sram = ranker.goal, judge.target.system.arena == "Sram"
     if not best.figures.npu_calls or not best.build.steps or judge.base.allocator == "LinearAlloc":
         return  # that allocator reuses no memory, so more tensors only cost more
     limit, ample = goal.limits.sram_bytes if in_sram else goal.limits.dram_bytes, bases[0].candidate.figures
@@ -144,20 +141,22 @@ def _tile(trials: Trials, bases: Sequence[Step], best: Candidate) -> None:
     plain = next(base for base in bases if not base.reshapes)
     if cramped or (goal.minimise == "sram" and in_sram):
         for base in bases if trials.effort.thorough else [plain]:
-            shortlist.add(base.model, base.candidate)
+            ranker.add(base.model, base.candidate)
         if trials.effort.thorough:
             # A preparation may open the way for tiles that a reshaped graph would still bar.
-            shortlist.prepare(
-                shortlist.best([v for v, b in zip(shortlist.variants, bases, strict=True) if not b.reshapes]).variant
+            ranker.prepare(
+                ranker.best([v for v, b in zip(ranker.variants, bases, strict=True) if not b.reshapes]).variant
             )
-        shortlist.keep_distinct()
+        ranker.keep_distinct()
         trials.run(best.figures)
     elif trials.effort.thorough:
-        variant = shortlist.add(plain.model, plain.candidate)
-        trials.finish([trials.trial(variant, estimate) for estimate in _showcase(variant) if estimate.plan.segments])
+        variant = ranker.add(plain.model, plain.candidate)
+        trials.finish(
+            [trials.trial(variant, estimate) for estimate in sample_frontier(variant) if estimate.plan.segments]
+        )
 
 
-def _showcase(variant: Variant) -> list[Estimate]:
+def sample_frontier(variant: GraphVariant) -> list[Estimate]:
     """Memory is ample, but the frontier should show what a little time would buy. With the arena in DRAM, tiles that
     fit the cache may also be faster."""
     modest = [e for e in variant.estimates if e.steps - variant.untiled_steps <= _SAMPLED_STEPS]

@@ -6,13 +6,12 @@ import numpy as np
 
 from npu_core.graph import Model, Operator, Tensor, read_model
 from npu_core.graph.schema import OFFLINE_PLAN
+from npu_core.hardware.payload import read_payload
 from npu_core.support.errors import InputError
-from npu_core.target.npu import NPUS, Npu
+from npu_core.target.npu import Npu
 
 NPU_OPERATOR = "ethos-u"
-_FAMILIES = {0: "u55", 1: "u65", 2: "u85"}
 _FIXED_INPUTS = 4
-_CONFIG_WORD_OFFSETS = {b"COP1": 8, b"COP2": 40}
 
 
 @dataclass(frozen=True)
@@ -45,13 +44,7 @@ class NpuCall:
 
     @property
     def npu(self) -> Npu:
-        payload = self.payload
-        offset = _CONFIG_WORD_OFFSETS.get(payload[:4], len(payload))
-        word = int.from_bytes(payload[offset : offset + 4], "little")
-        npu = NPUS.get(f"ethos-{_FAMILIES.get(word >> 28)}-{1 << (word & 0xF)}")
-        if npu is None:
-            raise InputError("The compiled model is damaged: its command stream does not say which NPU it is for.")
-        return npu
+        return read_payload(self.payload).config
 
 
 @dataclass(frozen=True)

@@ -163,5 +163,5 @@ def _random_segment(random, first, last, sizes):
         rows, columns = (int(random.integers(max(size // 6, 1), size // 2 + 2)) for size in sizes[:2])
         like = tilings[0] if tilings and axis == 0 else tiling()
         tile = (min(rows, sizes[0]), min(columns, sizes[1]) if axis else sizes[1], sizes[2])
-        tilings.append(Tiling(tile, like.halo, like.thrifty, like.cascaded, like.packed))
+        tilings.append(Tiling(tile, like.halo, like.recompute_cheap_halos, like.cascaded, like.packed))
     return Segment(first, last, tuple(tilings), axis) if len(tilings) > 1 else None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from npu_core.estimate.stream.work import CACHE_REGION, CONSTANTS_REGION, Access, Channel
+from npu_core.hardware.rates import bytes_per_cycle
 from npu_core.target import MemoryTiming, Target
 
 # U85: the 16-byte words that each queue for reading can have on order, by the NPU's MAC count.
@@ -56,7 +57,7 @@ class Memories:
     def _bus_cycles(self, access: Access, size_bytes: int) -> float:
         """A burst that is cut short takes as long as a whole one."""
         timing = self._timing(access)
-        bandwidth = self._target.npu.axi_bytes * timing.clock_scale * max(timing.ports_used, 1)
+        bandwidth = bytes_per_cycle(self._target, memory_of(self._target, access.region))
         return size_bytes * max(timing.burst_length / access.run_bytes, 1) / bandwidth
 
     def _queue_cycles(self, access: Access) -> float:

@@ -1,37 +1,25 @@
-"""How long the multipliers and the output unit are busy with one operation. The rates are those of Arm's compiler."""
+"""How long the multipliers and the output unit are busy with one operation."""
 
 from __future__ import annotations
 
 from itertools import product
 
-from npu_core.estimate.stream.work import input_block_depth, microblock_of, mixes_channels, parts
-from npu_core.hardware.blocks import SUBKERNEL
+from npu_core.estimate.stream.work import input_block_depth, microblock_of, mixes_channels
 from npu_core.hardware.operations import BRICK_DEPTH, Compute, Kind, Storage, Volume
-from npu_core.hardware.payload import Family, NpuConfig
+from npu_core.hardware.rates import (
+    STEP_CYCLES,
+    U55_OUTPUT_CYCLES,
+    U85_DIVISION_CYCLES,
+    U85_OUTPUT_CYCLES,
+    parts,
+    subkernel_taps,
+    tap_groups,
+)
 from npu_core.support.integers import ceil_div, round_up
-
-# Cycles for each output, by the NPU's MAC count.
-_U55_OUTPUT_CYCLES = {
-    "plain": {32: 2, 64: 1, 128: 0.5, 256: 0.25, 512: 0.125},
-    "maximum": {32: 1, 64: 0.5, 128: 0.25, 256: 0.125, 512: 0.0625},
-    "table": {32: 1, 64: 1, 128: 1, 256: 1, 512: 0.5},
-    "sum": {32: 6, 64: 3, 128: 1.5, 256: 0.75, 512: 0.375},
-    "product": {32: 3, 64: 1.5, 128: 0.75, 256: 0.375, 512: 0.1875},
-    "wide product": {32: 3, 64: 1.5, 128: 0.75, 256: 0.5, 512: 0.25},
-    "wide unary": {32: 2, 64: 1, 128: 0.75, 256: 0.625, 512: 0.3125},
-    "wide binary": {32: 3, 64: 1.5, 128: 1.25, 256: 1.125, 512: 0.5625},
-}
-_U85_OUTPUT_CYCLES = {
-    8: {128: 1 / 2, 256: 1 / 4, 512: 1 / 8, 1024: 1 / 16, 2048: 1 / 32},
-    16: {128: 1 / 2, 256: 1 / 4, 512: 1 / 8, 1024: 1 / 8, 2048: 1 / 16},
-    32: {128: 1 / 2, 256: 1 / 4, 512: 1 / 4, 1024: 1 / 4, 2048: 1 / 8},
-    64: {128: 1, 256: 1 / 2, 512: 1 / 2, 1024: 1 / 2, 2048: 1 / 4},
-}
-_U85_DIVISION_CYCLES = 33
-_MICROBLOCK_CYCLES = 4
+from npu_core.target.npu import Family, Npu
 
 
-def _u55_output_cycles(config: NpuConfig, operation: Compute) -> float:
+def _u55_output_cycles(config: Npu, operation: Compute) -> float:
     elementwise = operation.kind is Kind.ELEMENTWISE
     if elementwise and operation.ifm.bits == 32:
         work = "wide binary" if operation.ifm2 else "wide unary"
@@ -41,25 +29,25 @@ def _u55_output_cycles(config: NpuConfig, operation: Compute) -> float:
         work = "sum" if operation.mode in ("add", "sub") else "plain"
     else:
         work = "product" if operation.accumulator_bits == 40 else "maximum" if operation.mode == "max" else "plain"
-    table = _U55_OUTPUT_CYCLES["table"][config.macs] if operation.activation.function != "none" else 0
-    return max(_U55_OUTPUT_CYCLES[work][config.macs], table)
+    table = U55_OUTPUT_CYCLES["table"][config.macs] if operation.activation.function != "none" else 0
+    return max(U55_OUTPUT_CYCLES[work][config.macs], table)
 
 
-def _u85_output_cycles(config: NpuConfig, operation: Compute) -> float:
+def _u85_output_cycles(config: Npu, operation: Compute) -> float:
     if operation.mode == "div":
-        return _U85_DIVISION_CYCLES
+        return U85_DIVISION_CYCLES
     ifm_bits, ofm_bits, chained = operation.ifm.bits, operation.ofm.bits, operation.ofm.storage is Storage.CHAINED
-    half_rate = 2 * _U85_OUTPUT_CYCLES[8][config.macs]
+    half_rate = 2 * U85_OUTPUT_CYCLES[8][config.macs]
     if operation.kind is Kind.RESIZE:
         return half_rate if ifm_bits > 8 else half_rate / 2
     if chained and 32 in (ifm_bits, ofm_bits):
         return half_rate
     wide_operands = operation.kind is Kind.ELEMENTWISE and operation.ifm2 is not None and ifm_bits == 32
     turned = operation.transpose[0] != 0 or operation.reverse_axis == 1
-    return max(_U85_OUTPUT_CYCLES[ofm_bits][config.macs], half_rate if wide_operands or turned else 0)
+    return max(U85_OUTPUT_CYCLES[ofm_bits][config.macs], half_rate if wide_operands or turned else 0)
 
 
-def output_cycles(config: NpuConfig, operation: Compute) -> float:
+def output_cycles(config: Npu, operation: Compute) -> float:
     height, width, depth = operation.shape
     if operation.kind in (Kind.ELEMENTWISE, Kind.RESIZE):
         depth = round_up(depth, BRICK_DEPTH if operation.ofm.bricked else 1)
@@ -67,7 +55,7 @@ def output_cycles(config: NpuConfig, operation: Compute) -> float:
     return height * width * depth * rate(config, operation)
 
 
-def _microblock(config: NpuConfig, operation: Compute) -> Volume:
+def _microblock(config: Npu, operation: Compute) -> Volume:
     unit, shape = microblock_of(config, operation), operation.shape
     one_row = operation.kind is Kind.CONVOLUTION and shape.height == operation.kernel.height == 1
     if config.family is not Family.U85 and unit.height == 2 and one_row and shape.width % 2 == 0:
@@ -75,31 +63,26 @@ def _microblock(config: NpuConfig, operation: Compute) -> Volume:
     return unit
 
 
-def _passes(config: NpuConfig, operation: Compute) -> tuple[int, float]:
+def _passes(config: Npu, operation: Compute) -> tuple[int, float]:
     """How often each microblock of outputs is visited, and the cycles of one visit."""
     kernel, ifm, weights = operation.kernel, operation.ifm, operation.weights
-    subkernels = [
-        (height * width, down * across)
-        for (height, down), (width, across) in product(parts(kernel.height, SUBKERNEL), parts(kernel.width, SUBKERNEL))
-    ]
-
-    def groups(taps_together: int) -> int:
-        return sum(ceil_div(taps, taps_together) * count for taps, count in subkernels)
-
+    size = kernel.height, kernel.width
     if operation.kind is Kind.DEPTHWISE:
-        return groups(4), _MICROBLOCK_CYCLES * ifm.element_bytes
+        return tap_groups(*size, 4), STEP_CYCLES * ifm.element_bytes
     if not mixes_channels(operation):
-        return sum(max(taps, 4) * count for taps, count in subkernels), 1 if config.macs == 32 else ifm.bits // 2
+        return sum(
+            max(taps, 4) * count for taps, count in subkernel_taps(*size)
+        ), 1 if config.macs == 32 else ifm.bits // 2
     depth = min(input_block_depth(config, operation), ifm.shape.depth)
     loads = ceil_div(ifm.shape.depth, depth)
     if weights and weights.part_kernel_first:
-        return groups(4 // min(ifm.element_bytes, 2)) * loads * ceil_div(depth, 8), _MICROBLOCK_CYCLES
-    return groups(1) * loads, max(
+        return tap_groups(*size, 4 // min(ifm.element_bytes, 2)) * loads * ceil_div(depth, 8), STEP_CYCLES
+    return tap_groups(*size, 1) * loads, max(
         depth // 8, 1
-    ) * ifm.element_bytes if config.family is Family.U85 else _MICROBLOCK_CYCLES
+    ) * ifm.element_bytes if config.family is Family.U85 else STEP_CYCLES
 
 
-def mac_cycles(config: NpuConfig, operation: Compute) -> float:
+def mac_cycles(config: Npu, operation: Compute) -> float:
     if operation.kind in (Kind.ELEMENTWISE, Kind.RESIZE):
         return 0
     unit, shape, block = _microblock(config, operation), operation.shape, operation.block
@@ -107,7 +90,7 @@ def mac_cycles(config: NpuConfig, operation: Compute) -> float:
     is_u85 = config.family is Family.U85
     # A block's microblocks share each pass's weights, which take this long to decode.
     decoding = (
-        4 * unit.depth / (config.cores if is_u85 else 1)
+        4 * unit.depth / (config.weight_streams if is_u85 else 1)
         if operation.kind is not Kind.POOL or mixes_channels(operation)
         else 0
     )

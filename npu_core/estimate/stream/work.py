@@ -19,8 +19,8 @@ from npu_core.hardware.operations import (
     Upscale,
     Volume,
 )
-from npu_core.hardware.payload import Family, NpuConfig
 from npu_core.support.integers import ceil_div, round_up
+from npu_core.target.npu import Family, Npu
 from npu_core.weights.codec.layout import Traversal, WeightLayout
 
 CONSTANTS_REGION, CACHE_REGION = 0, 2
@@ -54,12 +54,6 @@ class Access:
         return self.channel is Channel.WRITE
 
 
-def parts(size: int, part: int) -> list[tuple[int, int]]:
-    """The (length, count) of the whole parts of an axis, and of its remainder."""
-    whole, rest = divmod(size, part)
-    return [(length, count) for length, count in ((part, whole), (rest, 1)) if length and count]
-
-
 def block_counts(operation: Compute) -> Volume:
     return Volume(*(ceil_div(size, part) for size, part in zip(operation.shape, operation.block, strict=True)))
 
@@ -89,7 +83,7 @@ def _lines_read(outputs: int, block: int, stride: int, reach: int, before: int, 
     return total
 
 
-def input_block_depth(config: NpuConfig, operation: Compute) -> int:
+def input_block_depth(config: Npu, operation: Compute) -> int:
     """The channels of input that are loaded together."""
     if not mixes_channels(operation):
         return operation.block.depth
@@ -104,7 +98,7 @@ def input_block_depth(config: NpuConfig, operation: Compute) -> int:
     return WeightLayout(config.name, traversal, depth, bits, ofm_microblock_depth=depth, sparse=sparse).ifm_block_depth
 
 
-def microblock_of(config: NpuConfig, operation: Compute) -> Volume:
+def microblock_of(config: Npu, operation: Compute) -> Volume:
     """The outputs that one core works on in a cycle."""
     if operation.microblock is None:
         return microblock(config)
@@ -125,10 +119,10 @@ def _read(feature_map: FeatureMap, channel: Channel, pixels: int, block: Volume)
     return Access(feature_map.region, channel, pixels * _stored_depth(feature_map) * size, run * size, first * size)
 
 
-def _write(config: NpuConfig, operation: Compute) -> Access:
+def _write(config: Npu, operation: Compute) -> Access:
     ofm, size = operation.ofm, operation.ofm.element_bytes
     block = Volume(*(operation.block[axis] for axis in operation.transpose))
-    cores = 1 if config.family is Family.U85 else config.cores
+    cores = config.cores
     if ofm.bricked:
         run = BRICK_DEPTH * block.width * cores * size
     elif block.depth <= BRICK_DEPTH and block.depth * size == ofm.stride_x:
@@ -139,7 +133,7 @@ def _write(config: NpuConfig, operation: Compute) -> Access:
     return Access(ofm.region, Channel.WRITE, total, run, Volume(*map(min, block, ofm.shape)).elements * size)
 
 
-def _window(config: NpuConfig, operation: Compute, cautious: bool) -> Access:
+def _window(config: Npu, operation: Compute, cautious: bool) -> Access:
     """An input that a kernel slides over."""
     shape, block, kernel, ifm = operation.shape, operation.block, operation.kernel, operation.ifm
     counts, area = block_counts(operation), input_area(block, kernel, operation.upscale)
@@ -159,7 +153,7 @@ def _window(config: NpuConfig, operation: Compute, cautious: bool) -> Access:
     return _read(ifm, Channel.WINDOW, rows * columns * repeats, Volume(*area, input_block_depth(config, operation)))
 
 
-def _operand(config: NpuConfig, operation: Compute, operand: FeatureMap, cautious: bool) -> Access:
+def _operand(config: Npu, operation: Compute, operand: FeatureMap, cautious: bool) -> Access:
     """An input that is read value by value. Each block reads again whatever is broadcast to it."""
     own, counts, repeats = operand.shape, block_counts(operation), 1
     if operation.mode == "matmul":
@@ -171,7 +165,7 @@ def _operand(config: NpuConfig, operation: Compute, operand: FeatureMap, cautiou
     return _read(operand, Channel.OPERAND, own.height * own.width * repeats, operation.block)
 
 
-def compute_accesses(config: NpuConfig, operation: Compute, cautious: bool = False) -> list[Access]:
+def compute_accesses(config: Npu, operation: Compute, cautious: bool = False) -> list[Access]:
     """With `cautious`, the traffic is what Arm's compiler assumes rather than what the registers show.
 
     It takes a block at an edge to read as much as any other, scales to come from the constants even after they were

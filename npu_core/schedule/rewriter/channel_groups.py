@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from npu_core.graph import ABSENT, Array, Operator, Quantisation, Tensor
-from npu_core.schedule.layout import BINARY, POOLS, RESHAPES, RESIZES, UNARY
+from npu_core.graph.operators import NPU_BINARY, NPU_POOLS, NPU_UNARY, RESHAPES, RESIZES, is_feature_map
 from npu_core.schedule.rewriter.convolution import read_constants
-from npu_core.schedule.rewriter.emit import is_quantised
-from npu_core.schedule.rewriter.rule import Refusal, Scene, is_ordinary, require
+from npu_core.schedule.rewriter.rule import Refusal, RewriteContext, is_ordinary, require
 
 _POSITIONS = {"CONV_2D": (0, 2), "DEPTHWISE_CONV_2D": (0, 2), "FULLY_CONNECTED": (0, 2), "TRANSPOSE_CONV": (2, 3)}
 """Of the input and of the bias."""
@@ -41,9 +40,9 @@ class Group:
 
 
 class Channels:
-    def __init__(self, scene: Scene, adjusted: Collection[Operator] = ()) -> None:
+    def __init__(self, context: RewriteContext, adjusted: Collection[Operator] = ()) -> None:
         """The caller sees to the `adjusted` operators itself."""
-        self.scene, self.adjusted, graph = scene, adjusted, scene.graph
+        self.context, self.adjusted, graph = context, adjusted, context.graph
         self.layers = {op: layer for op in graph.operators if (layer := _layer(op))}
         self.groups = {t: Group((1, *t.shape)[-1], [t]) for t in graph.tensors() if not t.is_constant}
         fixed = [*graph.inputs, *graph.outputs]
@@ -78,7 +77,7 @@ class Channels:
             for tensor in group.tensors
         }
         replacements: dict[Operator, Sequence[Operator]] = {}
-        for operator in self.scene.graph.operators:
+        for operator in self.context.graph.operators:
             if operator not in self.adjusted and any(
                 tensor in tensors for tensor in operator.inputs + operator.outputs
             ):
@@ -105,7 +104,7 @@ def _layer(operator: Operator) -> Layer | None:
     position, bias_position = _POSITIONS[operator.kind]
     x, stored, y = operator.inputs[position], operator.inputs[1], operator.output
     try:
-        require(operator.activations == [x] and is_quantised(x) and is_quantised(y), "it is not quantised")
+        require(operator.activations == [x] and is_feature_map(x) and is_feature_map(y), "it is not quantised")
         require(x.shape and not getattr(operator.options, "weightsFormat", 0), "its weights are shuffled")
         weights, bias = read_constants(x, stored, operator.optional_input(bias_position), y.shape[-1])
     except Refusal:
@@ -123,16 +122,16 @@ def _keeps_channels(operator: Operator) -> bool:
     if len(operator.outputs) != 1 or not inputs or not is_ordinary(operator):
         return False
     depth = operator.output.shape[-1:]
-    if not depth or not all(is_quantised(t) and t.shape[-1:] == depth for t in (*inputs, operator.output)):
+    if not depth or not all(is_feature_map(t) and t.shape[-1:] == depth for t in (*inputs, operator.output)):
         return False
-    if kind in BINARY | {"PRELU"}:
-        return all(map(is_quantised, operator.inputs))
+    if kind in NPU_BINARY | {"PRELU"}:
+        return all(map(is_feature_map, operator.inputs))
     if inputs != operator.inputs[:1]:
         return False
     if kind == "MEAN":
         rank = len(inputs[0].shape)
         return rank - 1 not in operator.inputs[1].values.ravel() % rank
-    return kind in UNARY | POOLS | RESIZES | RESHAPES | {"PAD", "PADV2", "MIRROR_PAD"}
+    return kind in NPU_UNARY | NPU_POOLS | RESIZES | RESHAPES | {"PAD", "PADV2", "MIRROR_PAD"}
 
 
 def _shape(y: Tensor) -> Tensor:
@@ -167,7 +166,7 @@ def _layer_operands(
 
 
 def _other_operands(operator: Operator, channels: Array | None, y: Tensor) -> list[Tensor]:
-    if operator.kind not in BINARY | {"PRELU"} or channels is None:
+    if operator.kind not in NPU_BINARY | {"PRELU"} or channels is None:
         return operator.inputs
     return [
         t.derive("channels", data=t.values.take(channels, -1)) if t.is_constant and t.shape[-1:] > (1,) else t

@@ -8,22 +8,17 @@ import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import PADDINGS, make_options
+from npu_core.graph.window import same_padding
 from npu_core.hardware.operations import Kernel
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Scene, require
+from npu_core.schedule.rewriter.rule import RewriteContext, require
 from npu_core.support.integers import ceil_div
 
-CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D")
 LARGEST_STRIDE = 3
 """What the NPU's kernel registers hold."""
 
 Pair = tuple[int, int]
 _NO_PADDING = ((0, 0), (0, 0))
-
-
-def same_padding(size: int, reach: int, stride: int) -> Pair:
-    total = max((ceil_div(size, stride) - 1) * stride + reach - size, 0)
-    return total // 2, total - total // 2
 
 
 def read_constants(x: Tensor, weights: Tensor, bias: Tensor | None, channels: int) -> tuple[Array, Array]:
@@ -54,7 +49,7 @@ class Convolution:
     activation: int = 0
 
     @classmethod
-    def read(cls, scene: Scene, operator: Operator) -> tuple[Tensor, Convolution]:
+    def read(cls, context: RewriteContext, operator: Operator) -> tuple[Tensor, Convolution]:
         """The input and the convolution. A PAD of rows and columns before it counts as its padding."""
         x, y, options = operator.inputs[0], operator.output, operator.options
         require_images(x, y)
@@ -67,7 +62,7 @@ class Convolution:
         strides, dilations = (options.strideH, options.strideW), (options.dilationHFactor, options.dilationWFactor)
         found = cls(weights, bias.ravel(), operator.inputs[1].q, depthwise, strides, dilations)
         padding = np.array(found._same(x) if options.padding == PADDINGS["SAME"] else _NO_PADDING)
-        pad = scene.source(x, "PAD")
+        pad = context.source(x, "PAD")
         if pad is not None and pad.inputs[1].is_constant and pad.inputs[0].quantisation == x.q:
             widths = pad.inputs[1].values
             if not widths[[0, 3]].any() and not pad.inputs[0].is_constant:
@@ -143,7 +138,7 @@ class Convolution:
             fusedActivationFunction=self.activation,
             **({"depthMultiplier": 1} if self.depthwise else {}),
         )
-        return out.add(CONVOLUTIONS[self.depthwise], [x, weights, bias], result, options)
+        return out.add("DEPTHWISE_CONV_2D" if self.depthwise else "CONV_2D", [x, weights, bias], result, options)
 
     def _same(self, x: Tensor) -> tuple[Pair, ...]:
         return tuple(same_padding(x.shape[1 + axis], self.reach(axis), self.strides[axis]) for axis in (0, 1))

@@ -2,21 +2,14 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from npu_core.graph import Operator, Tensor
 from npu_core.graph.builder import Emitter
+from npu_core.graph.operators import is_feature_map
 from npu_core.schedule.rewriter.rule import Edit, require
 
 
-def is_quantised(tensor: Tensor) -> bool:
-    """Whether the NPU can hold it as a feature map."""
-    one_scale = tensor.quantisation is not None and not tensor.q.per_channel and tensor.q.scale > 0
-    return one_scale and tensor.dtype in (np.int8, np.uint8, np.int16) and tensor.size > 0
-
-
 def is_image(tensor: Tensor) -> bool:
-    return is_quantised(tensor) and len(tensor.shape) == 4 and tensor.shape[0] == 1 and not tensor.is_constant
+    return is_feature_map(tensor) and len(tensor.shape) == 4 and tensor.shape[0] == 1 and not tensor.is_constant
 
 
 def require_images(*tensors: Tensor) -> None:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from npu_core.graph import Graph, Model, Operator, Tensor
-from npu_core.schedule.layout import POOLS, RESIZES
+from npu_core.graph.operators import NPU_POOLS, RESIZES
 from npu_core.schedule.rewriter.shared_weights import separate_shared_weights
 from npu_core.target import Target
 
 _WITH_OPTIONS = (
-    (POOLS | RESIZES)
+    (NPU_POOLS | RESIZES)
     | {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "CONCATENATION", "SOFTMAX"}
     | {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
 )
@@ -27,14 +27,14 @@ def require(holds: object, reason: str) -> None:
         raise Refusal(reason)
 
 
-class Scene:
+class RewriteContext:
     """A graph as a rule sees it. Rules only read it; what they want changed they return as an `Edit`."""
 
     def __init__(self, graph: Graph, target: Target) -> None:
         self.graph, self.target = graph, target
         self.producers, self.readers = graph.producers(), graph.consumers()
 
-    def make(self, edit: Edit) -> None:
+    def apply(self, edit: Edit) -> None:
         graph = self.graph
         graph.operators = [new for old in graph.operators for new in edit.replacements.get(old, [old])]
         graph.remove_dead_operators()
@@ -97,17 +97,17 @@ class Rule(ABC):
         return reasons
 
     @abstractmethod
-    def _edits(self, scene: Scene, skip: Collection[str], reasons: dict[str, str]) -> Iterator[Edit]:
+    def _edits(self, context: RewriteContext, skip: Collection[str], reasons: dict[str, str]) -> Iterator[Edit]:
         """Each is made before the next is asked for."""
 
     def _run(self, model: Model, target: Target, skip: Collection[str], reasons: dict[str, str]) -> Rewritten | None:
         if not any(operator.kind in self.kinds for operator in model.graph.operators):
             return None
         model = model.copy()
-        scene, changes, untouched = Scene(model.graph, target), [], set(model.graph.operators)
-        for edit in self._edits(scene, skip, reasons):
+        context, changes, untouched = RewriteContext(model.graph, target), [], set(model.graph.operators)
+        for edit in self._edits(context, skip, reasons):
             changes.append(Change(tuple(dict.fromkeys(op.layer for op in edit.replacements)), edit.detail))
-            scene.make(edit)
+            context.apply(edit)
         if not changes:
             return None
         if not separate_shared_weights(model.graph, untouched):
@@ -119,15 +119,15 @@ class Rule(ABC):
 
 @dataclass(frozen=True)
 class LocalRule(Rule):
-    rewrite: Callable[[Scene, Operator], Edit]
+    rewrite: Callable[[RewriteContext, Operator], Edit]
     """Tried at each operator of the rule's kinds, in order. Raises `Refusal` where it does not apply."""
 
-    def _edits(self, scene: Scene, skip: Collection[str], reasons: dict[str, str]) -> Iterator[Edit]:
-        for operator in [op for op in scene.graph.operators if op.kind in self.kinds and op.layer not in skip]:
-            if operator.outputs and scene.producers.get(operator.output) is operator:  # or an earlier edit took it
+    def _edits(self, context: RewriteContext, skip: Collection[str], reasons: dict[str, str]) -> Iterator[Edit]:
+        for operator in [op for op in context.graph.operators if op.kind in self.kinds and op.layer not in skip]:
+            if operator.outputs and context.producers.get(operator.output) is operator:  # or an earlier edit took it
                 try:
                     require(is_ordinary(operator), "it uses a variable or lacks its options")
-                    edit = self.rewrite(scene, operator)
+                    edit = self.rewrite(context, operator)
                     yield Edit({operator: [operator], **edit.replacements}, edit.detail)  # the site comes first
                 except Refusal as refusal:
                     reasons[operator.layer] = str(refusal)
@@ -135,14 +135,14 @@ class LocalRule(Rule):
 
 @dataclass(frozen=True)
 class GraphRule(Rule):
-    plan: Callable[[Scene], Sequence[Edit]]
+    plan: Callable[[RewriteContext], Sequence[Edit]]
     """Looks at the whole graph once. Its edits replace different operators."""
 
-    def _edits(self, scene: Scene, skip: Collection[str], reasons: dict[str, str]) -> Iterator[Edit]:
+    def _edits(self, context: RewriteContext, skip: Collection[str], reasons: dict[str, str]) -> Iterator[Edit]:
         try:
-            yield from (edit for edit in self.plan(scene) if next(iter(edit.replacements)).layer not in skip)
+            yield from (edit for edit in self.plan(context) if next(iter(edit.replacements)).layer not in skip)
         except Refusal as refusal:
-            reasons[next(op.layer for op in scene.graph.operators if op.kind in self.kinds)] = str(refusal)
+            reasons[next(op.layer for op in context.graph.operators if op.kind in self.kinds)] = str(refusal)
 
 
 def is_ordinary(operator: Operator) -> bool:
@@ -172,3 +172,7 @@ def _join_reshapes(graph: Graph) -> None:
         if (source.shape, source.quantisation) == (result.shape, result.quantisation):
             graph.redirect(result, source)
     graph.remove_dead_operators()
+
+
+Scene = RewriteContext
+RewriteContext.make = RewriteContext.apply  # type: ignore[attr-defined]

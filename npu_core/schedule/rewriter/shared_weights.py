@@ -10,8 +10,9 @@ from collections.abc import Collection
 import numpy as np
 
 from npu_core.graph import Graph, Operator, Quantisation
+from npu_core.graph.operators import WEIGHT_SLOTS
 
-_LAYERS = {"CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"}
+_LAYERS = {kind for kind, slots in WEIGHT_SLOTS.items() if not slots.transposed}
 
 
 def separate_shared_weights(graph: Graph, untouched: Collection[Operator]) -> bool:

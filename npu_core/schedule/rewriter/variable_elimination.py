@@ -17,7 +17,7 @@ Variable = TypeVar("Variable", bound=Hashable)
 _LARGEST_TABLE = 1 << 20
 
 
-def least_sum(tables: Sequence[tuple[Sequence[Variable], Array]]) -> dict[Variable, int]:
+def minimise_sum(tables: Sequence[tuple[Sequence[Variable], Array]]) -> dict[Variable, int]:
     """Each table has an axis for each of its variables, which are distinct."""
     sizes = {
         variable: size for variables, costs in tables for variable, size in zip(variables, costs.shape, strict=True)

@@ -14,24 +14,24 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Operator, Tensor
-from npu_core.schedule.layout import BINARY, BRICK_DEPTH, UNARY, Layout
+from npu_core.graph.operators import CONVOLUTIONS, NPU_BINARY, NPU_UNARY
+from npu_core.hardware.rates import LANES, SCALE_BYTES
+from npu_core.schedule.layout import BRICK_DEPTH, Layout
 from npu_core.schedule.layout_cost import (
-    LANES,
-    SCALE_BYTES,
     FeatureMap,
     constant_cycles,
     convolution_cycles,
     elementwise_cycles,
     mac_cycles,
 )
-from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution
+from npu_core.schedule.rewriter.convolution import LARGEST_STRIDE, Convolution
 from npu_core.schedule.rewriter.emit import Replacement, is_image
-from npu_core.schedule.rewriter.rule import Refusal, Scene, is_ordinary
+from npu_core.schedule.rewriter.rule import Refusal, RewriteContext, is_ordinary
 from npu_core.schedule.rewriter.tables import is_per_channel
 from npu_core.support.integers import ceil_div
 from npu_core.target import Target
 
-TABLES = UNARY - {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "ABS", "NEG", "QUANTIZE"}
+TABLES = NPU_UNARY - {"RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "ABS", "NEG", "QUANTIZE"}
 """The functions that the NPU looks up."""
 _BYTES_OF_A_ZERO_WEIGHT = 0.1
 _SHARE_NOT_PREFETCHED = 0.5
@@ -54,7 +54,7 @@ class Viewable(ABC):
 
     def __init__(self, operator: Operator, sources: Sequence[Tensor]) -> None:
         self.operator, self.sources = operator, list(dict.fromkeys(sources))
-        self.can_halve = operator.kind in BINARY
+        self.can_split_columns = operator.kind in NPU_BINARY
         """Whether it can work on the left and right halves of an image apart."""
 
     @abstractmethod
@@ -103,7 +103,7 @@ class Windowed(Viewable):
     def __init__(self, operator: Operator, x: Tensor, layer: Convolution) -> None:
         super().__init__(operator, [x])
         self.layer, self.channels = layer, x.shape[3]
-        self.can_halve = layer.is_pointwise_across
+        self.can_split_columns = layer.is_pointwise_across
         depth = None if layer.depthwise else self.channels
         self.present = view_shape(operator.output, layer.channels), layer.geometry, depth
         self.weight_count = np.count_nonzero(layer.weights)
@@ -169,18 +169,20 @@ class Windowed(Viewable):
         )
 
 
-def viewable(scene: Scene, operator: Operator) -> Viewable | None:
+def viewable(context: RewriteContext, operator: Operator) -> Viewable | None:
     kind, sources = operator.kind, operator.activations
     if not (sources and is_ordinary(operator) and operator.outputs and all(map(is_image, [*sources, operator.output]))):
         return None
     if kind in CONVOLUTIONS:
         try:
-            return Windowed(operator, *Convolution.read(scene, operator))
+            return Windowed(operator, *Convolution.read(context, operator))
         except Refusal:
             return None
     if kind == "CONCATENATION" and operator.options.axis % 4 in (1, 2) and sources == operator.inputs:
         alike = all(tensor.q == operator.output.q for tensor in sources)
         return Joining(operator, sources) if alike and len(sources) <= 3 else None
-    if kind in UNARY | BINARY and all(t.shape == operator.output.shape or t.is_constant for t in operator.inputs):
+    if kind in NPU_UNARY | NPU_BINARY and all(
+        t.shape == operator.output.shape or t.is_constant for t in operator.inputs
+    ):
         return Pointwise(operator, sources) if all(t in sources or is_per_channel(t) for t in operator.inputs) else None
     return None

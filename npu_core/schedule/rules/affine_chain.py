@@ -14,9 +14,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation, Tensor
+from npu_core.graph.operators import is_feature_map
 from npu_core.graph.options import ACTIVATIONS
-from npu_core.schedule.rewriter.emit import Replacement, is_quantised
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.emit import Replacement
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, require
 from npu_core.schedule.rewriter.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
 _ARITHMETIC = {"ADD", "SUB", "MUL", "DIV"}
@@ -34,11 +35,11 @@ def _is_link(operator: Operator | None) -> bool:
     return all(tensor is x or (is_per_channel(tensor) and len(tensor.shape) <= 4) for tensor in operator.inputs)
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     require(_is_link(operator), "it is not a function of one tensor and one constant for each channel")
-    require(is_quantised(operator.activations[0]), "it does not start from a quantised tensor")
+    require(is_feature_map(operator.activations[0]), "it does not start from a quantised tensor")
     chain = [operator]
-    while len(chain) < _LONGEST_CHAIN and _is_link(reader := scene.sole_reader(chain[-1].output)) and reader:
+    while len(chain) < _LONGEST_CHAIN and _is_link(reader := context.sole_reader(chain[-1].output)) and reader:
         chain.append(reader)
     refusal = Refusal()
     for length in range(len(chain), 0, -1):
@@ -52,7 +53,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
 def as_weights(chain: Sequence[Operator]) -> Edit:
     """The edit that replaces all of `chain`."""
     x, y = chain[0].activations[0], chain[-1].output
-    require(is_quantised(y) and x.dtype == y.dtype and x.dtype.itemsize == 1, "its ends are not of one 8-bit type")
+    require(is_feature_map(y) and x.dtype == y.dtype and x.dtype.itemsize == 1, "its ends are not of one 8-bit type")
     channels = max((tensor.size for link in chain for tensor in link.inputs if tensor.is_constant), default=1)
     table = tabulate(chain, x, channels)
     if x.q.scale == y.q.scale and (table == every_value(x)[:, None]).all():
@@ -88,7 +89,7 @@ def _line(chain: Sequence[Operator], channels: int, raised: int) -> Line:
             require(link.kind == "MUL" or factor.all(), "it divides by zero")
             factor = factor if link.kind == "MUL" else 1 / factor
             slope, offset = slope * factor, offset * factor
-            weight = weight * np.round(factor / constant.q.scale) if is_quantised(constant) else weight
+            weight = weight * np.round(factor / constant.q.scale) if is_feature_map(constant) else weight
         else:
             offset = offset + _real(constant) * (-1 if link.kind == "SUB" and constant is link.inputs[1] else 1)
     x, y = chain[0].activations[0], chain[-1].output

@@ -12,15 +12,15 @@ import numpy as np
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, y = operator.inputs[0], operator.output
     require_images(x, y)
     doubles = operator.options.halfPixelCenters and y.shape[1:3] == (2 * x.shape[1], 2 * x.shape[2])
-    require(doubles and scene.target.npu.family != "u85", "Vela does not lower it to four passes")
-    reader = scene.sole_reader(y)
+    require(doubles and context.target.npu.family != "u85", "Vela does not lower it to four passes")
+    reader = context.sole_reader(y)
     require(reader and reader.kind == "CONCATENATION" and reader.inputs[0] is not y, "it is written from the start")
     out, ones = Replacement(operator), Convolution.unscaled(np.ones((y.shape[3], 1, 1, 1)), y)
     result = replace(ones, depthwise=True).emit(out, out.repeat(operator, operator.inputs, y.shape), y.q)

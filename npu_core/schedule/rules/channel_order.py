@@ -12,13 +12,13 @@ import numpy as np
 
 from npu_core.graph import Array
 from npu_core.schedule.rewriter.channel_groups import WEIGHTED, Channels, Group
-from npu_core.schedule.rewriter.rule import Edit, GraphRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, GraphRule, RewriteContext, require
 
 _LEAST_WEIGHTS = 2048
 
 
-def _plan(scene: Scene) -> list[Edit]:
-    channels = Channels(scene)
+def _plan(context: RewriteContext) -> list[Edit]:
+    channels = Channels(context)
     profiles: defaultdict[Group, list[tuple[int, Array]]] = defaultdict(list)
     for operator, layer in channels.layers.items():
         if layer.mixes:

@@ -12,7 +12,7 @@ import numpy as np
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 
 def appended_channels(pad: Operator) -> int:
@@ -26,7 +26,7 @@ def appended_channels(pad: Operator) -> int:
     return y.shape[3] - x.shape[3]
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     (x, widths), y = operator.inputs[:2], operator.output
     require_images(x, y)
     require(widths.is_constant and widths.values[3].any(), "it pads no channels")

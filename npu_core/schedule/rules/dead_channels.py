@@ -13,12 +13,11 @@ import numpy as np
 from npu_core.arithmetic.scaling import quantise_multiplier, rescale
 from npu_core.evaluate.layers import activation_range
 from npu_core.graph import Array, Operator, Tensor
+from npu_core.graph.operators import NPU_POOLS, NPU_UNARY, RESHAPES, RESIZES, is_feature_map
 from npu_core.graph.options import PADDINGS
-from npu_core.schedule.layout import POOLS, RESHAPES, RESIZES, UNARY
-from npu_core.schedule.layout_cost import LANES
+from npu_core.hardware.rates import LANES
 from npu_core.schedule.rewriter.channel_groups import WEIGHTED, Channels, Group, Layer
-from npu_core.schedule.rewriter.emit import is_quantised
-from npu_core.schedule.rewriter.rule import Edit, GraphRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, GraphRule, RewriteContext, require
 from npu_core.schedule.rewriter.tables import every_value, is_per_channel, tabulate
 
 Bounds = dict[Tensor, Array]
@@ -28,8 +27,8 @@ _FEW_PIXELS = 64
 _LARGEST_SUM = 2**31 - 1
 
 
-def _plan(scene: Scene) -> list[Edit]:
-    channels = Channels(scene)
+def _plan(context: RewriteContext) -> list[Edit]:
+    channels = Channels(context)
     bounds = _bounds(channels)
     mixing = {op: layer for op, layer in channels.layers.items() if layer.mixes}
     constant = {op: _foldable(op, layer, bounds) for op, layer in mixing.items()}
@@ -102,21 +101,21 @@ def _foldable(operator: Operator, layer: Layer, bounds: Bounds) -> Array:
 
 def _bounds(channels: Channels) -> Bounds:
     bounds: Bounds = {}
-    for operator in channels.scene.graph.operators:
+    for operator in channels.context.graph.operators:
         if operator in channels.layers:
             bounds[operator.output] = _layer_bounds(operator, channels.layers[operator], bounds)
         elif len(operator.activations) == 1 and (x := operator.activations[0]) in bounds and len(operator.outputs) == 1:
             y, (low, high) = operator.output, bounds[x]
-            if not is_quantised(y) or x.shape[-1:] != y.shape[-1:]:
+            if not is_feature_map(y) or x.shape[-1:] != y.shape[-1:]:
                 continue
-            if operator.kind in POOLS | RESIZES | RESHAPES and x.q == y.q:
+            if operator.kind in NPU_POOLS | RESIZES | RESHAPES and x.q == y.q:
                 bounds[y] = np.clip(bounds[x], *_clamp(operator))
             elif operator.kind == "PAD" and x.q == y.q:
                 bounds[y] = np.stack([np.minimum(low, y.q.zero_point), np.maximum(high, y.q.zero_point)])
             elif operator.kind == "MEAN" and channels.groups[x] is channels.groups[y]:
                 zero = (low == x.q.zero_point) & (high == low)
                 bounds[y] = np.where(zero, y.q.zero_point, _range(y, bounds))
-            elif operator.kind in UNARY | {"PRELU"} and (low == high).any():
+            elif operator.kind in NPU_UNARY | {"PRELU"} and (low == high).any():
                 bounds[y] = _table_bounds(operator, low, high)
     return bounds
 

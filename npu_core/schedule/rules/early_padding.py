@@ -8,25 +8,28 @@ The new channels lie in the last brick's padding, which is written and read anyw
 import numpy as np
 
 from npu_core.graph import Operator
-from npu_core.schedule.layout import BRICK_DEPTH, POOLS
+from npu_core.graph.operators import NPU_POOLS
+from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.rewriter.channel_groups import EMPTY, Channels
 from npu_core.schedule.rewriter.emit import Replacement
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 from npu_core.schedule.rules.channel_padding import appended_channels
 
-_KEEP_ZERO = POOLS | {"RELU", "RELU6", "PRELU", "LEAKY_RELU"}
+_KEEP_ZERO = NPU_POOLS | {"RELU", "RELU6", "PRELU", "LEAKY_RELU"}
 _COMBINE_ZEROS = {"ADD", "SUB", "MUL"}
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, extra = operator.inputs[0], appended_channels(operator)
     require(extra <= -x.shape[3] % BRICK_DEPTH, "the new channels need another brick")
-    pads = [op for op in scene.graph.operators if op.kind == "PAD" and op.inputs[0].shape[-1:] != op.output.shape[-1:]]
-    channels = Channels(scene, adjusted=pads)
+    pads = [
+        op for op in context.graph.operators if op.kind == "PAD" and op.inputs[0].shape[-1:] != op.output.shape[-1:]
+    ]
+    channels = Channels(context, adjusted=pads)
     group = channels.groups[x]
     require(not group.is_fixed, "something depends on the number of channels")
     for tensor in group.tensors:
-        source = scene.producers[tensor]
+        source = context.producers[tensor]
         combines = source.kind in _COMBINE_ZEROS and source.activations == source.inputs
         renames = source.kind == "RESHAPE" and source.inputs[0].quantisation == tensor.q
         keeps_zero = source in channels.layers or source in pads or source.kind in _KEEP_ZERO or combines or renames

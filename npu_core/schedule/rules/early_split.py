@@ -13,24 +13,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from npu_core.graph import Array, Operator, Tensor
-from npu_core.schedule.layout import BINARY, SLICES, UNARY
+from npu_core.graph.operators import NPU_BINARY, NPU_UNARY, SLICES
 from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, is_ordinary, require
 
 _SPLITS = SLICES - {"UNPACK"}
 _LONGEST_ACTIVATION = 4
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     require(len(operator.activations) == 1, "its bounds are computed at run time")
     (whole,) = operator.activations
     require_images(whole)
-    parts = {reader: list(_channels(reader, whole)) for reader in scene.readers[whole]}
+    parts = {reader: list(_channels(reader, whole)) for reader in context.readers[whole]}
     taken = np.concatenate([channels for found in parts.values() for _, channels in found])
-    require(whole not in scene.graph.outputs and len(set(taken)) == len(taken), "some channels have two readers")
-    convolution, *activation = _made_by(scene, whole)
-    x, layer = Convolution.read(scene, convolution)
+    require(whole not in context.graph.outputs and len(set(taken)) == len(taken), "some channels have two readers")
+    convolution, *activation = _made_by(context, whole)
+    x, layer = Convolution.read(context, convolution)
     replacements: dict[Operator, list[Operator]] = {op: [op] for op in (convolution, *activation)}
     for reader, found in parts.items():
         out = Replacement(convolution)
@@ -60,12 +60,12 @@ def _channels(reader: Operator, whole: Tensor) -> Iterator[tuple[Tensor, Array]]
         start += part.shape[3]
 
 
-def _made_by(scene: Scene, whole: Tensor) -> list[Operator]:
+def _made_by(context: RewriteContext, whole: Tensor) -> list[Operator]:
     """The convolution, then the operators of its activation."""
     found: set[Operator] = set()
     pending = [whole]
     while pending:
-        source = scene.source(pending.pop(), "CONV_2D", *UNARY, *BINARY)
+        source = context.source(pending.pop(), "CONV_2D", *NPU_UNARY, *NPU_BINARY)
         if source is None or len(found) > _LONGEST_ACTIVATION:
             raise Refusal("its input is not the activation of one convolution")
         found.add(source)
@@ -73,10 +73,10 @@ def _made_by(scene: Scene, whole: Tensor) -> list[Operator]:
             require(all(t.shape == whole.shape or t.size == 1 for t in source.inputs), "an operand is broadcast")
             require(all(t.size == 1 for t in source.inputs if t.is_constant), "its activation differs by channel")
             pending += source.activations
-    steps = [operator for operator in scene.graph.operators if operator in found]
+    steps = [operator for operator in context.graph.operators if operator in found]
     require([step.kind for step in steps].count("CONV_2D") == 1 and all(map(is_ordinary, steps)), "it has two sources")
     inner = [step.output for step in steps[:-1]]
-    private = all(t not in scene.graph.outputs and set(scene.readers[t]) <= found for t in inner)
+    private = all(t not in context.graph.outputs and set(context.readers[t]) <= found for t in inner)
     require(private, "the convolution has other readers")
     return steps
 

@@ -19,12 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_core.graph import Array, Operator, Tensor
-from npu_core.schedule.layout import BINARY, BRICK_DEPTH, RESHAPES, SHALLOW, Layout, plan_layouts
-from npu_core.schedule.layout_cost import LANES, FeatureMap
-from npu_core.schedule.rewriter.convolution import CONVOLUTIONS
+from npu_core.graph.operators import CONVOLUTIONS, NPU_BINARY, RESHAPES
+from npu_core.hardware.rates import LANES
+from npu_core.schedule.layout import BRICK_DEPTH, SHALLOW, Layout, plan_layouts
+from npu_core.schedule.layout_cost import FeatureMap
 from npu_core.schedule.rewriter.emit import Replacement, divisors
-from npu_core.schedule.rewriter.rule import Edit, GraphRule, Scene, require
-from npu_core.schedule.rewriter.variable_elimination import least_sum
+from npu_core.schedule.rewriter.rule import Edit, GraphRule, RewriteContext, require
+from npu_core.schedule.rewriter.variable_elimination import minimise_sum
 from npu_core.schedule.rewriter.views import TABLES, Viewable, view_shape, viewable
 
 _DEEPEST_VIEW = 96
@@ -46,15 +47,15 @@ class _Form(NamedTuple):
 
 
 class _Problem:
-    def __init__(self, scene: Scene) -> None:
-        self.scene, graph = scene, scene.graph
-        self.nodes = {op: node for op in graph.operators if (node := viewable(scene, op))}
+    def __init__(self, context: RewriteContext) -> None:
+        self.context, graph = context, context.graph
+        self.nodes = {op: node for op in graph.operators if (node := viewable(context, op))}
         self.readers: defaultdict[Tensor, list[Operator]] = defaultdict(list)
         for operator in graph.operators:
             if not self._is_absorbed(operator):
                 for tensor in self.nodes[operator].sources if operator in self.nodes else operator.activations:
                     self.readers[tensor].append(operator)
-        placements = plan_layouts(graph, scene.target.npu.family)
+        placements = plan_layouts(graph, context.target.npu.family)
         tensors = dict.fromkeys(t for op, node in self.nodes.items() for t in (*node.sources, op.output))
         self.in_rows = {tensor for tensor in tensors if placements[tensor].layout is Layout.NHWC}
         self.shallow = {tensor for tensor in self.in_rows if placements[tensor].reason == SHALLOW}
@@ -65,26 +66,26 @@ class _Problem:
         """For each choice of forms around an operator, the best depth for it to write."""
 
     def _is_absorbed(self, pad: Operator) -> bool:
-        if pad.kind != "PAD" or pad.output in self.scene.graph.outputs:
+        if pad.kind != "PAD" or pad.output in self.context.graph.outputs:
             return False
         return all(
-            op in self.nodes and pad.output not in self.nodes[op].sources for op in self.scene.readers[pad.output]
+            op in self.nodes and pad.output not in self.nodes[op].sources for op in self.context.readers[pad.output]
         )
 
     def _halver(self, tensor: Tensor) -> Operator | None:
-        able = (op for op in self.readers[tensor] if op in self.nodes and self.nodes[op].can_halve)
+        able = (op for op in self.readers[tensor] if op in self.nodes and self.nodes[op].can_split_columns)
         return next((op for op in able if not self._is_fused(op.output)), None)
 
     def _is_fused(self, tensor: Tensor) -> bool:
         """Whether Vela never stores it, because its reader is an activation that the writer applies."""
-        writer, reader = self.scene.producers.get(tensor), self.scene.sole_reader(tensor)
+        writer, reader = self.context.producers.get(tensor), self.context.sole_reader(tensor)
         plain = writer in self.nodes and writer and not getattr(writer.options, "fusedActivationFunction", 0)
         return bool(plain and reader and reader.kind in TABLES and tensor not in self.in_rows | self.shallow)
 
     def _forms(self, tensor: Tensor) -> list[_Form]:
         """The present form comes first."""
         channels, readers = tensor.shape[3], self.readers[tensor]
-        free = tensor not in self.scene.graph.outputs and all(op in self.nodes for op in readers)
+        free = tensor not in self.context.graph.outputs and all(op in self.nodes for op in readers)
         depths = _depths(tensor) if free else [channels]
         if self._is_fused(tensor):
             return [_Form(depth, Layout.NHCWB16) for depth in depths]
@@ -98,7 +99,7 @@ class _Problem:
         return forms
 
     def _writable(self, tensor: Tensor, form: _Form) -> list[int]:
-        reader = self.scene.sole_reader(tensor)
+        reader = self.context.sole_reader(tensor)
         if reader and reader.kind == "CONCATENATION" and reader not in self.nodes:
             # It is written straight into its place, which a RESHAPE would turn into a copy.
             return [form.depth] if form == self.forms[tensor][0] else []
@@ -126,7 +127,7 @@ class _Problem:
             as_it_is = all(form.depth == tensor.shape[3] for tensor, form in zip(node.sources, forms, strict=True))
             known = {}
             for depth, layout in product(_depths(y), Layout):
-                cycles = node.cycles(self.scene.target, inputs, _feature_map(y, depth, layout))
+                cycles = node.cycles(self.context.target, inputs, _feature_map(y, depth, layout))
                 changed = halves or not as_it_is or depth != y.shape[3]
                 cycles = np.inf if halves and depth != y.shape[3] else cycles + halves * _DOUBT_CYCLES
                 known[depth, layout] = cycles * (1 + _DOUBT) + _DOUBT_CYCLES if changed else cycles
@@ -139,7 +140,7 @@ class _Problem:
         return tensors, costs
 
     def _tensor_table(self, tensor: Tensor) -> tuple[list[Tensor], Array]:
-        producer = self.scene.producers.get(tensor)
+        producer = self.context.producers.get(tensor)
         flexible = producer is None or producer in self.nodes or producer.kind in RESHAPES
         costs = [
             _feature_map(tensor, form.depth, form.layout).stored_bytes * _CYCLES_FOR_A_BYTE_HELD
@@ -151,7 +152,7 @@ class _Problem:
 
     def solve(self) -> list[Edit]:
         tables = [self._node_table(*item) for item in self.nodes.items()]
-        choices = least_sum(tables + [self._tensor_table(tensor) for tensor in self.forms])
+        choices = minimise_sum(tables + [self._tensor_table(tensor) for tensor in self.forms])
         feasible = all(np.isfinite(costs[tuple(choices[t] for t in tensors)]) for tensors, costs in tables)
         require(feasible, "the graph is too tangled to choose views for")
         changed = {}
@@ -166,9 +167,9 @@ class _Problem:
 
     def _regions(self, changed: Mapping[Operator, list[Operator]], reformed: Sequence[Tensor]) -> list[Edit]:
         """One edit for each set of operators that a tensor in a new form ties together."""
-        regions = {operator: [operator] for operator in self.scene.graph.operators}
+        regions = {operator: [operator] for operator in self.context.graph.operators}
         for tensor in reformed:
-            users = [op for op in (self.scene.producers.get(tensor), *self.readers[tensor]) if op is not None]
+            users = [op for op in (self.context.producers.get(tensor), *self.readers[tensor]) if op is not None]
             joined = list(dict.fromkeys(member for user in users for member in regions[user]))
             regions.update(dict.fromkeys(joined, joined))
         edits = {}
@@ -207,7 +208,7 @@ def _emit(node: Viewable, depths: Sequence[int], depth: int, halves: bool) -> li
 RULE = GraphRule(
     "folded_columns",
     "Narrow tensors are stored and moved without padding, in full bursts",
-    {*CONVOLUTIONS, *BINARY},
-    lambda scene: _Problem(scene).solve(),
+    {*CONVOLUTIONS, *NPU_BINARY},
+    lambda context: _Problem(context).solve(),
     reshapes=True,
 )

@@ -11,21 +11,22 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Operator, Tensor
+from npu_core.graph.operators import CONVOLUTIONS
 from npu_core.schedule.layout_cost import mac_cycles
-from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, Convolution
+from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 _MOST_CHANNELS = 4
 _WORTH_TRYING = 0.8
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
-    x, layer = Convolution.read(scene, operator)
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
+    x, layer = Convolution.read(context, operator)
     require(x.shape[3] <= _MOST_CHANNELS and not layer.depthwise, "its input fills half of the MAC array or more")
     plans = [_split(x, layer, axis) for axis in (0, 1) if layer.kernel[axis] > 1]
-    costs = [_cycles(scene, x, plan) for plan in plans]
-    require(plans and min(costs) < _WORTH_TRYING * _cycles(scene, x, [layer]), "two steps would be no quicker")
+    costs = [_cycles(context, x, plan) for plan in plans]
+    require(plans and min(costs) < _WORTH_TRYING * _cycles(context, x, [layer]), "two steps would be no quicker")
     gather, rest = plans[costs.index(min(costs))]
     out = Replacement(operator)
     result = rest.emit(out, gather.emit(out, x, x.q), operator.output.q)
@@ -48,11 +49,11 @@ def _split(x: Tensor, layer: Convolution, axis: int) -> list[Convolution]:
     return [along(axis, Convolution.unscaled(one_hot, x)), along(1 - axis, rest)]
 
 
-def _cycles(scene: Scene, x: Tensor, steps: list[Convolution]) -> float:
+def _cycles(context: RewriteContext, x: Tensor, steps: list[Convolution]) -> float:
     total, (_, height, width, depth) = 0.0, x.shape
     for step in steps:
         height, width = step.output_size(height, 0), step.output_size(width, 1)
-        total += mac_cycles(scene.target, (height, width, step.channels), step.geometry, depth)
+        total += mac_cycles(context.target, (height, width, step.channels), step.geometry, depth)
         depth = step.channels
     return total
 

@@ -7,12 +7,14 @@ With one output pixel most of that is idle. The sums are the same in any order.
 """
 
 from npu_core.graph import Operator, Tensor
+from npu_core.graph.operators import NPU_POOLS, is_feature_map
 from npu_core.graph.options import PADDINGS
 from npu_core.hardware.operations import Kernel
-from npu_core.schedule.layout import POOLS, Layout
-from npu_core.schedule.layout_cost import LANES, FeatureMap, convolution_cycles
-from npu_core.schedule.rewriter.emit import Replacement, divisors, is_quantised, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.hardware.rates import LANES
+from npu_core.schedule.layout import Layout
+from npu_core.schedule.layout_cost import FeatureMap, convolution_cycles
+from npu_core.schedule.rewriter.emit import Replacement, divisors, require_images
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 from npu_core.support.integers import ceil_div
 
 _MOST_COLUMNS = 128
@@ -25,7 +27,7 @@ def require_global(operator: Operator) -> None:
     """The pooling or mean must reduce each channel of an image to one value."""
     x, y = operator.inputs[0], operator.output
     require_images(x)
-    require(is_quantised(y) and y.size == x.shape[3] < x.size, "it does not reduce to one pixel")
+    require(is_feature_map(y) and y.size == x.shape[3] < x.size, "it does not reduce to one pixel")
     if operator.kind == "MEAN":
         axes = operator.inputs[1]
         require(axes.is_constant and 3 not in axes.values.ravel() % 4, "it reduces the channels")
@@ -34,13 +36,13 @@ def require_global(operator: Operator) -> None:
         require(window == x.shape[1:3], "its window is not the image")
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     require_global(operator)
     x, is_mean = operator.inputs[0], operator.kind == "MEAN"
     pixels, channels = x.shape[1] * x.shape[2], x.shape[3]
     require(pixels <= (4 * _TALLEST_MEAN if is_mean else _TALLEST_POOL), "it has too many pixels for one column")
-    others = [reader for reader in scene.readers[x] if reader is not operator]
-    shared = x not in scene.graph.outputs and all(_scales_channels(reader, x) for reader in others)
+    others = [reader for reader in context.readers[x] if reader is not operator]
+    shared = x not in context.graph.outputs and all(_scales_channels(reader, x) for reader in others)
     require(shared, "its input has other readers, so reshaping would copy it")
 
     def cycles(columns: int) -> float:
@@ -48,7 +50,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
         source, result = FeatureMap((pixels, columns, depth), Layout.NHWC), FeatureMap((*plane, depth), Layout.NHWC)
         if is_mean:  # Vela sums with a depthwise kernel of ones
             return convolution_cycles(
-                scene.target, source, result, Kernel(min(pixels, _TALLEST_MEAN)), 0, depthwise=True
+                context.target, source, result, Kernel(min(pixels, _TALLEST_MEAN)), 0, depthwise=True
             )
         return ceil_div(columns, 2) * ceil_div(depth, LANES)
 
@@ -78,5 +80,5 @@ def _scales_channels(reader: Operator, x: Tensor) -> bool:
 
 
 RULE = LocalRule(
-    "global_pooling", "Pooling to one pixel fills more of the MAC array", {"MEAN", *POOLS}, _rewrite, reshapes=True
+    "global_pooling", "Pooling to one pixel fills more of the MAC array", {"MEAN", *NPU_POOLS}, _rewrite, reshapes=True
 )

@@ -12,15 +12,16 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Operator, Tensor
+from npu_core.graph.operators import CONVOLUTIONS, NPU_POOLS
 from npu_core.graph.options import PADDINGS
-from npu_core.schedule.layout import POOLS
-from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, LARGEST_STRIDE, Convolution, Pair, same_padding
+from npu_core.graph.window import same_padding
+from npu_core.schedule.rewriter.convolution import LARGEST_STRIDE, Convolution, Pair
 from npu_core.schedule.rewriter.emit import Replacement, divisors, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 from npu_core.support.integers import ceil_div
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     y, strides = operator.output, (operator.options.strideH, operator.options.strideW)
     require_images(operator.inputs[0], y)
     moves = any(strides[axis] > LARGEST_STRIDE and y.shape[1 + axis] > 1 for axis in (0, 1))
@@ -30,9 +31,9 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     small = divisors(strides[0], LARGEST_STRIDE)[-1], divisors(strides[1], LARGEST_STRIDE)[-1]
     out, detail = Replacement(operator), "stride {}×{}".format(*strides)
     steps = (1, strides[0] // small[0], strides[1] // small[1], 1)
-    if operator.kind in POOLS:
+    if operator.kind in NPU_POOLS:
         return out.edit(out.thin(_pool(out, strides, small), steps, y.shape), detail)
-    x, layer = Convolution.read(scene, operator)
+    x, layer = Convolution.read(context, operator)
     if layer.depthwise:
         return out.edit(out.thin(replace(layer, strides=small).emit(out, x, y.q), steps, y.shape), detail)
     return out.edit(_in_blocks(out, x, layer), detail)
@@ -63,4 +64,4 @@ def _pool(out: Replacement, strides: Pair, small: Pair) -> Tensor:
     return out.repeat(operator, [x], shape, strideH=small[0], strideW=small[1], padding=PADDINGS["VALID"])
 
 
-RULE = LocalRule("large_stride", "A stride above 3 runs as a few NPU operations", {*CONVOLUTIONS, *POOLS}, _rewrite)
+RULE = LocalRule("large_stride", "A stride above 3 runs as a few NPU operations", {*CONVOLUTIONS, *NPU_POOLS}, _rewrite)

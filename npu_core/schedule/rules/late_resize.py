@@ -6,15 +6,15 @@ A bilinear resize rounds, so it can only be passed when its input is one pixel.
 """
 
 from npu_core.graph import Operator
-from npu_core.schedule.layout import RESIZES, UNARY
-from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, Convolution
+from npu_core.graph.operators import CONVOLUTIONS, NPU_UNARY, RESIZES
+from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 from npu_core.schedule.rewriter.tables import is_per_channel
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
-    resizes = [source for tensor in operator.activations if (source := scene.source(tensor, *RESIZES))]
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
+    resizes = [source for tensor in operator.activations if (source := context.source(tensor, *RESIZES))]
     require(resizes and len(resizes) == len(operator.activations), "it does not follow a resize")
     resize, smaller = resizes[0], {source.output: source.inputs[0] for source in resizes}
     small, large, y = resize.inputs[0], resize.output, operator.output
@@ -27,7 +27,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     )
     require(resize.kind != "RESIZE_BILINEAR" or small.shape[1:3] == (1, 1), "a bilinear resize rounds")
     if operator.kind in CONVOLUTIONS:
-        require(Convolution.read(scene, operator)[1].kernel == (1, 1), "it mixes pixels")
+        require(Convolution.read(context, operator)[1].kernel == (1, 1), "it mixes pixels")
     else:
         require(all(t in smaller or is_per_channel(t) for t in operator.inputs), "its constant varies across the image")
     require(y.shape[1:3] == large.shape[1:3], "it skips pixels")
@@ -45,7 +45,7 @@ def _mapping(resize: Operator) -> tuple[object, ...]:
 RULE = LocalRule(
     "late_resize",
     "Pixels are computed once and then repeated",
-    {*CONVOLUTIONS, *UNARY, "PRELU", "ADD", "SUB", "MUL"},
+    {*CONVOLUTIONS, *NPU_UNARY, "PRELU", "ADD", "SUB", "MUL"},
     _rewrite,
     separable=False,
 )

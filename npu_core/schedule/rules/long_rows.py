@@ -12,10 +12,11 @@ import math
 import numpy as np
 
 from npu_core.graph import Operator, Tensor
-from npu_core.schedule.layout import BINARY, BRICK_DEPTH
-from npu_core.schedule.layout_cost import LANES
-from npu_core.schedule.rewriter.emit import Replacement, divisors, is_quantised
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.graph.operators import NPU_BINARY, is_feature_map
+from npu_core.hardware.rates import LANES
+from npu_core.schedule.layout import BRICK_DEPTH
+from npu_core.schedule.rewriter.emit import Replacement, divisors
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 from npu_core.support.integers import ceil_div
 
 _FLASH_BURST_BYTES = 128
@@ -24,10 +25,10 @@ _LONGEST_AXIS = 2**16
 _WORTH_TRYING = 0.8
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     y = operator.output
-    require(all(map(is_quantised, (*operator.inputs, y))) and y.size > BRICK_DEPTH, "it is tiny or not quantised")
-    return _concatenation(scene, operator) if operator.kind == "CONCATENATION" else _arithmetic(operator)
+    require(all(map(is_feature_map, (*operator.inputs, y))) and y.size > BRICK_DEPTH, "it is tiny or not quantised")
+    return _concatenation(context, operator) if operator.kind == "CONCATENATION" else _arithmetic(operator)
 
 
 def _arithmetic(operator: Operator) -> Edit:
@@ -48,16 +49,16 @@ def _arithmetic(operator: Operator) -> Edit:
     return out.edit(out.repeat(operator, inputs, shape), f"rows of {y.shape[-1]} to {depth}")
 
 
-def _concatenation(scene: Scene, operator: Operator) -> Edit:
+def _concatenation(context: RewriteContext, operator: Operator) -> Edit:
     y = operator.output
     require(math.prod(y.shape[: operator.options.axis % len(y.shape)]) == 1, "it interleaves its parts")
     require(len(operator.activations) == len(operator.inputs), "a part is constant")
-    parts = [_before_reshapes(scene, part) for part in operator.inputs]
+    parts = [_before_reshapes(context, part) for part in operator.inputs]
 
     def steps(plane: tuple[int, int]) -> int:
         """Of two rows and columns and 8 channels each. A part that is made in this shape is written in place."""
         width, depth = plane
-        copied = [p for p in parts if p.shape[-2:] != plane or p not in scene.producers or not scene.sole_reader(p)]
+        copied = [p for p in parts if p.shape[-2:] != plane or p not in context.producers or not context.sole_reader(p)]
         return (
             sum(ceil_div(part.size, 2 * width * depth) for part in copied) * ceil_div(width, 2) * ceil_div(depth, LANES)
         )
@@ -81,12 +82,12 @@ def _concatenation(scene: Scene, operator: Operator) -> Edit:
     return out.edit(result, f"rows of {y.shape[-1]} to {width}×{depth}")
 
 
-def _before_reshapes(scene: Scene, tensor: Tensor) -> Tensor:
-    while (reshape := scene.source(tensor, "RESHAPE")) and scene.sole_reader(tensor):
+def _before_reshapes(context: RewriteContext, tensor: Tensor) -> Tensor:
+    while (reshape := context.source(tensor, "RESHAPE")) and context.sole_reader(tensor):
         if reshape.inputs[0].quantisation != tensor.q:
             break
         tensor = reshape.inputs[0]
     return tensor
 
 
-RULE = LocalRule("long_rows", "Short rows are moved in long bursts", {*BINARY, "CONCATENATION"}, _rewrite)
+RULE = LocalRule("long_rows", "Short rows are moved in long bursts", {*NPU_BINARY, "CONCATENATION"}, _rewrite)

@@ -16,10 +16,10 @@ from itertools import product
 import numpy as np
 
 from npu_core.graph import Operator, Quantisation
-from npu_core.schedule.layout_cost import LANES
+from npu_core.hardware.rates import LANES
 from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 _ROWS = np.array([[2, 6], [6, 2]])
 """Doubled, since a convolution first halves its sum and must not round when it does."""
@@ -27,17 +27,17 @@ _COLUMNS = np.array([[1, 3, 0], [0, 3, 1]])
 _TOTAL = 32
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, y, options = operator.inputs[0], operator.output, operator.options
     require_images(x, y)
     _, height, width, channels = x.shape
     require(options.halfPixelCenters and not options.alignCorners, "it does not use half-pixel centres")
     require(operator.inputs[1].is_constant and y.shape[1:3] == (2 * height, 2 * width), "it does not double")
     require(x.dtype.itemsize == 1 and x.q == y.q, "it is not a plain 8-bit resize")
-    require(channels <= LANES and scene.target.npu.family != "u85", "the NPU writes it in long enough bursts")
+    require(channels <= LANES and context.target.npu.family != "u85", "the NPU writes it in long enough bursts")
     out = Replacement(operator)
     # In pairs of pixels where it can be, which also spares the input its half-empty bricks.
-    pairs = out.reshape(x, (1, height, width // 2, 2 * channels)) if width % 2 == 0 and scene.sole_reader(x) else x
+    pairs = out.reshape(x, (1, height, width // 2, 2 * channels)) if width % 2 == 0 and context.sole_reader(x) else x
     framed = out.concatenate([out.slice(pairs, 1, 0, 1), pairs, out.slice(pairs, 1, height - 1, height)], 1)
     framed = out.reshape(framed, (1, height + 2, width, channels))
     # At the sides the missing neighbour's weight goes to the pixel itself, which saves repeating the columns too.

@@ -15,21 +15,23 @@ from npu_core.graph import Operator
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, is_ordinary, require
 from npu_core.schedule.rules.affine_chain import as_weights
 from npu_core.schedule.rules.channel_padding import appended_channels
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
-    sources = {source.kind: source for tensor in operator.inputs if (source := scene.source(tensor, "PAD", "CONV_2D"))}
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
+    sources = {
+        source.kind: source for tensor in operator.inputs if (source := context.source(tensor, "PAD", "CONV_2D"))
+    }
     require(len(sources) == 2 and is_ordinary(sources["CONV_2D"]), "it does not add a padded tensor to a convolution")
     pad, convolution, y = sources["PAD"], sources["CONV_2D"], operator.output
     shortcut, branch, extra = pad.inputs[0], convolution.output, appended_channels(pad)
     require_images(shortcut, branch, y)
     require(pad.output.shape == branch.shape, "it broadcasts")
     require(shortcut.shape[3] % BRICK_DEPTH == 0, "the new channels start inside a brick")
-    require(scene.sole_reader(branch), "the convolution has other readers")
-    x, layer = Convolution.read(scene, convolution)
+    require(context.sole_reader(branch), "the convolution has other readers")
+    x, layer = Convolution.read(context, convolution)
     out, channels = Replacement(operator), np.split(np.arange(y.shape[3]), [shortcut.shape[3]])
     first, rest = (layer.with_channels(part).emit(out, x, branch.q) for part in channels)
     summed = out.repeat(operator, [first if tensor is branch else shortcut for tensor in operator.inputs], first.shape)

@@ -9,10 +9,10 @@ SPACE_TO_DEPTH is the same in reverse.
 
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, y, block = operator.inputs[0], operator.output, operator.options.blockSize
     require_images(x, y)
     require(x.q == y.q, "it changes the quantisation")

@@ -24,11 +24,13 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation, Tensor
+from npu_core.graph.operators import is_feature_map
 from npu_core.graph.options import ACTIVATIONS, make_options
-from npu_core.schedule.layout_cost import SCALE_BYTES, constant_cycles
+from npu_core.hardware.rates import SCALE_BYTES
+from npu_core.schedule.layout_cost import constant_cycles
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Replacement, is_quantised
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.emit import Replacement
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, require
 from npu_core.schedule.rewriter.tables import Line, as_image, every_value, fit_depthwise, is_per_channel, tabulate
 
 _MOST_JOINED = 32
@@ -37,15 +39,15 @@ _WORK_SAVED = 64
 """By depthwise convolutions against MULs: cycles for each value, times the NPU's MACs."""
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, slopes = operator.inputs
-    require(x.dtype == np.int8 and all(map(is_quantised, (x, slopes, operator.output))), "it is not int8")
+    require(x.dtype == np.int8 and all(map(is_feature_map, (x, slopes, operator.output))), "it is not int8")
     require(is_per_channel(slopes) and x.shape == operator.output.shape, "its slopes vary across the image")
     require(np.ptp(slopes.values.astype(int)) > 0, "Vela makes a table of one slope")
     table = tabulate([operator], x, slopes.size)
     # Weights bring a bias and a scale for each channel, which on a small image take longer to fetch than they save.
-    saved = x.size * _WORK_SAVED / scene.target.npu.macs
-    require(saved > constant_cycles(scene.target, slopes.size * SCALE_BYTES), "its image is too small to gain")
+    saved = x.size * _WORK_SAVED / context.target.npu.macs
+    require(saved > constant_cycles(context.target, slopes.size * SCALE_BYTES), "its image is too small to gain")
     forms = [_larger_line, _sum_of_halves]
     left, right = _lines(operator)
     if slopes.size <= (2 * _MOST_JOINED if (left.slope > right.slope).any() else _MOST_JOINED):

@@ -7,15 +7,15 @@ adds it to a constant of the result's size in flash.
 """
 
 from npu_core.graph import Operator
-from npu_core.schedule.layout import RESIZES
+from npu_core.graph.operators import RESIZES
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 NATIVE_FACTORS = ((2, 2), (4, 4), (8, 8))
 _MOST_COPIES = 256
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, y, options = operator.inputs[0], operator.output, operator.options
     require_images(x, y)
     require(operator.inputs[1].is_constant and x.q == y.q, "its size or quantisation is not fixed")

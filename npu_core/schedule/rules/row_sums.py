@@ -19,7 +19,7 @@ from npu_core.graph import Array, Operator, Quantisation, Tensor
 from npu_core.graph.options import ACTIVATIONS, make_options
 from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, require
 from npu_core.schedule.rules.global_pooling import require_global
 from npu_core.support.integers import ceil_div
 
@@ -29,7 +29,7 @@ _MULTIPLIER_BITS = 15
 _HIGHEST_STEP = 255
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, y, is_mean = operator.inputs[0], operator.output, operator.kind == "MEAN"
     require_global(operator)
     _, height, width, channels = x.shape

@@ -5,13 +5,13 @@ x ─ MAX_POOL_2D (5×5) ─ y          x ─ MAX_POOL_2D (1×5) ─ MAX_POOL_2D
 
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.emit import Replacement, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 _LEAST_SAVING = 2
 """Below this the second pass over memory costs more than the comparisons that it saves."""
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, y, options = operator.inputs[0], operator.output, operator.options
     require_images(x, y)
     require(x.q == y.q, "it changes the quantisation")

@@ -10,12 +10,12 @@ from dataclasses import replace
 from npu_core.graph import Operator
 from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     require(operator.options.strideH > 1, "it uses every row")
-    x, layer = Convolution.read(scene, operator)
+    x, layer = Convolution.read(context, operator)
     y = operator.output
     require(layer.kernel[0] == 1 and layer.padding[0] == (0, 0), "its kernel spans several rows")
     out = Replacement(operator)

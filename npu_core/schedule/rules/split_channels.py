@@ -12,11 +12,12 @@ is half empty is split off too, and written two pixels at a time, so that it is 
 import numpy as np
 
 from npu_core.graph import Array, Operator
+from npu_core.hardware.rates import LANES
 from npu_core.schedule.layout import BRICK_DEPTH, Layout
-from npu_core.schedule.layout_cost import LANES, FeatureMap, convolution_cycles
+from npu_core.schedule.layout_cost import FeatureMap, convolution_cycles
 from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, is_ordinary, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, is_ordinary, require
 from npu_core.schedule.rewriter.views import Windowed
 from npu_core.support.integers import ceil_div
 
@@ -24,12 +25,12 @@ _PARTS = (1, 2, 3, 4)
 _WORTH_TRYING = 0.9
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
-    middle, layer = Convolution.read(scene, operator)
-    before, y = scene.source(middle, "CONV_2D"), operator.output
-    if before is None or not (is_ordinary(before) and layer.depthwise and scene.sole_reader(middle)):
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
+    middle, layer = Convolution.read(context, operator)
+    before, y = context.source(middle, "CONV_2D"), operator.output
+    if before is None or not (is_ordinary(before) and layer.depthwise and context.sole_reader(middle)):
         raise Refusal("it is not the only reader of a convolution")
-    x, widening = Convolution.read(scene, before)
+    x, widening = Convolution.read(context, before)
 
     def is_tail(part: Array) -> bool:
         return len(part) == LANES < layer.channels and middle.shape[2] % 2 == 0 and widening.strides[1] == 1
@@ -40,7 +41,7 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
             FeatureMap((t.shape[1], t.shape[2], len(part)), layout, t.dtype.itemsize)
             for t, layout in zip((middle, y), layouts, strict=True)
         )
-        return convolution_cycles(scene.target, source, result, layer.geometry, 0, depthwise=True)
+        return convolution_cycles(context.target, source, result, layer.geometry, 0, depthwise=True)
 
     sizes = [ceil_div(layer.channels, count * BRICK_DEPTH) * BRICK_DEPTH for count in _PARTS]
     sizes.append(max(layer.channels // BRICK_DEPTH, 1) * BRICK_DEPTH)

@@ -11,13 +11,13 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import ABSENT, Graph, Model, Tensor, write_model
+from npu_core.graph.operators import NPU_BINARY, RESHAPES, RESIZES, SLICES
 from npu_core.graph.reference import ReferenceRunner
-from npu_core.schedule.layout import BINARY, RESHAPES, RESIZES, SLICES
-from npu_core.schedule.rewriter.rule import Edit, GraphRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, GraphRule, Refusal, RewriteContext, require
 from npu_core.support.errors import InputError
 
 _PURE = (
-    (BINARY | RESHAPES | SLICES)
+    (NPU_BINARY | RESHAPES | SLICES)
     | {"DIV", "FLOOR_DIV", "FLOOR_MOD", "REDUCE_PROD", "CAST"}
     | {"RANGE", "FILL", "PACK", "CONCATENATION", "GATHER"}
 )
@@ -32,8 +32,8 @@ _SIZED_BY_INPUT = (
 """The inputs that say how large an operator's result is."""
 
 
-def _plan(scene: Scene) -> list[Edit]:
-    graph = scene.graph
+def _plan(context: RewriteContext) -> list[Edit]:
+    graph = context.graph
     known: set[Tensor] = set()
     for step in graph.operators:
         unknown = [tensor for tensor in step.activations if tensor not in known]
@@ -43,7 +43,7 @@ def _plan(scene: Scene) -> list[Edit]:
             known.update(step.outputs)
     require(known.isdisjoint(graph.outputs), "a shape is an output")
     # Converters declare 1 for every size that they could not infer, so one run has to tell the real ones.
-    computed = [tensor for tensor in scene.producers if tensor.dtype.kind in "iufb"]
+    computed = [tensor for tensor in context.producers if tensor.dtype.kind in "iufb"]
     try:
         runner = ReferenceRunner(write_model(Model([Graph(graph.inputs, computed, graph.operators)])))
         results = runner.run([np.zeros((1, *tensor.shape), tensor.dtype) for tensor in graph.inputs])

@@ -13,15 +13,16 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Array, Operator
+from npu_core.graph.operators import NPU_UNARY
 from npu_core.graph.options import PADDINGS
-from npu_core.schedule.layout import UNARY
-from npu_core.schedule.rewriter.convolution import Convolution, read_constants, same_padding
+from npu_core.graph.window import same_padding
+from npu_core.schedule.rewriter.convolution import Convolution, read_constants
 from npu_core.schedule.rewriter.emit import Replacement, is_image, require_images
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 from npu_core.support.integers import ceil_div
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     shape, stored, x = operator.inputs[:3]
     y, options = operator.output, operator.options
     require_images(x, y)
@@ -37,8 +38,8 @@ def _rewrite(scene: Scene, operator: Operator) -> Edit:
     layer = layer.with_channels(np.tile(np.arange(channels), strides[1]))
     columns, sides = _taps(np.arange(strides[1]) + left, strides[1], layer.kernel[1], width - x.shape[2])
     # An activation fuses only with the operator that feeds it, so it has to come before the phases are joined.
-    after = scene.sole_reader(y)
-    after = after if after and after.kind in UNARY and is_image(after.output) else None
+    after = context.sole_reader(y)
+    after = after if after and after.kind in NPU_UNARY and is_image(after.output) else None
     out, phases = Replacement(after or operator), []
     for phase in range(strides[0]):
         (rows,), ends = _taps(np.array([phase + top]), strides[0], layer.kernel[0], height - x.shape[1])

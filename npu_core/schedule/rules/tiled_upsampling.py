@@ -9,20 +9,20 @@ time. The NPU can repeat pixels as it reads them.
 import numpy as np
 
 from npu_core.graph import Operator
+from npu_core.graph.operators import RESHAPES
 from npu_core.graph.options import make_options
-from npu_core.schedule.layout import RESHAPES
 from npu_core.schedule.rewriter.emit import Replacement, is_image
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, require
 from npu_core.schedule.rules.repeated_pixels import NATIVE_FACTORS
 
 _COPIES = {"TILE", "BROADCAST_TO"}
 _LONGEST_CHAIN = 8
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     y, chain = operator.output, [operator]
     require(is_image(y), "it does not make an image")
-    while len(chain) < _LONGEST_CHAIN and (source := scene.source(chain[0].inputs[0], *RESHAPES, *_COPIES)):
+    while len(chain) < _LONGEST_CHAIN and (source := context.source(chain[0].inputs[0], *RESHAPES, *_COPIES)):
         chain.insert(0, source)
     for start, first in enumerate(chain):
         x = first.inputs[0]

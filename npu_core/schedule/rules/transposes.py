@@ -13,30 +13,30 @@ from collections.abc import Sequence
 import numpy as np
 
 from npu_core.graph import Operator, Tensor
-from npu_core.schedule.layout import BINARY, UNARY
-from npu_core.schedule.rewriter.emit import Replacement, is_quantised
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.graph.operators import NPU_BINARY, NPU_UNARY, is_feature_map
+from npu_core.schedule.rewriter.emit import Replacement
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, require
 
 _REDUCTIONS = {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN"}
 _BY_AXIS = {"PAD": (1,), "PADV2": (1,), "MIRROR_PAD": (1,), "SLICE": (1, 2)}
 """The inputs that have an entry for each axis."""
 _SPLIT_AXIS = {"SPLIT": 0, "SPLIT_V": 2}
-_BROADCASTING = {*BINARY, "PRELU", "SQUARED_DIFFERENCE"}
+_BROADCASTING = {*NPU_BINARY, "PRELU", "SQUARED_DIFFERENCE"}
 
 
-def _transposed(scene: Scene, tensor: Tensor) -> tuple[Tensor, list[int]] | None:
-    source = scene.source(tensor, "TRANSPOSE")
-    if source is None or not source.inputs[1].is_constant or not is_quantised(tensor):
+def _transposed(context: RewriteContext, tensor: Tensor) -> tuple[Tensor, list[int]] | None:
+    source = context.source(tensor, "TRANSPOSE")
+    if source is None or not source.inputs[1].is_constant or not is_feature_map(tensor):
         return None
     order = (source.inputs[1].values % len(tensor.shape)).tolist()
     return (source.inputs[0], order) if source.inputs[0].quantisation == tensor.q else None
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     if operator.kind == "FULLY_CONNECTED":
-        return _reorder_columns(scene, operator)
-    found = {tensor: pair for tensor in operator.activations if (pair := _transposed(scene, tensor))}
-    require(found and all(map(is_quantised, operator.outputs)), "it does not follow a quantised transpose")
+        return _reorder_columns(context, operator)
+    found = {tensor: pair for tensor in operator.activations if (pair := _transposed(context, tensor))}
+    require(found and all(map(is_feature_map, operator.outputs)), "it does not follow a quantised transpose")
     moved, (x, order) = next(iter(found.items()))
     back, out = np.argsort(order).tolist(), Replacement(operator)
     if operator.kind not in {*_BROADCASTING, "CONCATENATION"}:
@@ -66,7 +66,7 @@ def _turn_back(
 ) -> Tensor:
     if source is not None and source[1] == order:
         return source[0]
-    require(is_quantised(tensor), "an operand is not quantised")
+    require(is_feature_map(tensor), "an operand is not quantised")
     back, shape = np.argsort(order).tolist(), (1,) * (len(order) - len(tensor.shape)) + tensor.shape
     if tensor.is_constant:
         return out.constant(tensor.values.reshape(shape).transpose(back), tensor.dtype, tensor.q)
@@ -87,10 +87,10 @@ def _reduce(out: Replacement, x: Tensor, order: Sequence[int]) -> Edit:
     return out.edit(result, f"{operator.kind} before the transpose")
 
 
-def _reorder_columns(scene: Scene, operator: Operator) -> Edit:
+def _reorder_columns(context: RewriteContext, operator: Operator) -> Edit:
     flat, weights = operator.inputs[:2]
-    flatten = scene.source(flat, "RESHAPE")
-    found = _transposed(scene, flatten.inputs[0]) if flatten else None
+    flatten = context.source(flat, "RESHAPE")
+    found = _transposed(context, flatten.inputs[0]) if flatten else None
     if found is None:
         raise Refusal("it does not follow a flattened transpose")
     x, order = found
@@ -110,7 +110,16 @@ def _reorder_columns(scene: Scene, operator: Operator) -> Edit:
 RULE = LocalRule(
     "transposes",
     "Transposes cancel, and what lay between them runs on the NPU",
-    {*UNARY, *_BROADCASTING, *_REDUCTIONS, *_BY_AXIS, *_SPLIT_AXIS, "CONCATENATION", "TRANSPOSE", "FULLY_CONNECTED"},
+    {
+        *NPU_UNARY,
+        *_BROADCASTING,
+        *_REDUCTIONS,
+        *_BY_AXIS,
+        *_SPLIT_AXIS,
+        "CONCATENATION",
+        "TRANSPOSE",
+        "FULLY_CONNECTED",
+    },
     _rewrite,
     separable=False,
 )

@@ -15,10 +15,11 @@ from itertools import product
 import numpy as np
 
 from npu_core.graph import Array, Operator, Quantisation
+from npu_core.graph.operators import is_feature_map
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.rewriter.convolution import Convolution
-from npu_core.schedule.rewriter.emit import Replacement, divisors, is_quantised
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, Scene, require
+from npu_core.schedule.rewriter.emit import Replacement, divisors
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, Refusal, RewriteContext, require
 from npu_core.schedule.rewriter.tables import evaluate, every_value
 
 _NUDGES = (0.0, 1e-5, -1e-5, 1e-4, -1e-4)
@@ -26,10 +27,10 @@ _NUDGES = (0.0, 1e-5, -1e-5, 1e-4, -1e-4)
 _LONGEST_ROW = 64
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     x, y = operator.inputs[0], operator.output
     require(x.shape[-1:] == (2,), "it has not two classes")
-    require(is_quantised(x) and is_quantised(y) and x.dtype == y.dtype and x.dtype.itemsize == 1, "it is not 8-bit")
+    require(is_feature_map(x) and is_feature_map(y) and x.dtype == y.dtype and x.dtype.itemsize == 1, "it is not 8-bit")
     values = every_value(x)
     require(y.q == Quantisation.of(1 / 256, values[0]) and operator.options.beta > 0, "its scales are unusual")
     cases = np.stack([values, np.full_like(values, values[0])], axis=1)

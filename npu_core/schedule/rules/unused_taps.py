@@ -10,13 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from npu_core.graph import Operator
-from npu_core.schedule.rewriter.convolution import CONVOLUTIONS, Convolution
+from npu_core.graph.operators import CONVOLUTIONS
+from npu_core.schedule.rewriter.convolution import Convolution
 from npu_core.schedule.rewriter.emit import Replacement
-from npu_core.schedule.rewriter.rule import Edit, LocalRule, Scene, require
+from npu_core.schedule.rewriter.rule import Edit, LocalRule, RewriteContext, require
 
 
-def _rewrite(scene: Scene, operator: Operator) -> Edit:
-    x, layer = Convolution.read(scene, operator)
+def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
+    x, layer = Convolution.read(context, operator)
     require(layer.kernel != (1, 1), "it has one tap")
     kept, padding = [], []
     for axis in (0, 1):

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from npu_core.support.integers import ceil_div
+
 Span = tuple[Any, Any]
 
 
@@ -37,7 +39,7 @@ class Whole(Access):
 
 
 @dataclass(frozen=True)
-class Window(Access):
+class Sliding(Access):
     """A window of `reach` inputs that moves by `stride` and starts `before` the first. Pieces pad their own edges."""
 
     input_size: int
@@ -59,7 +61,7 @@ class Window(Access):
 
 
 @dataclass(frozen=True)
-class SameWindow(Window):
+class SameSliding(Sliding):
     """A pooling window with SAME padding, which no PAD can stand in for, since pooling ignores its padding.
 
     Each piece is SAME too. Its input is shorter by whole strides, so its padding is the same, and it is long enough
@@ -68,8 +70,8 @@ class SameWindow(Window):
 
     def fit(self, start: Any, stop: Any) -> Fit:
         after = max(self.extent(0, self.output_size)[1] - self.input_size, 0)
-        start = np.maximum(start + self.before // -self.stride, 0)
-        stop = np.minimum(stop - after // -self.stride, self.output_size)
+        start = np.maximum(start - ceil_div(self.before, self.stride), 0)
+        stop = np.minimum(stop + ceil_div(after, self.stride), self.output_size)
         return Fit((start, stop), (start * self.stride, self.input_size - (self.output_size - stop) * self.stride))
 
 

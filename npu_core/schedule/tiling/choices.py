@@ -19,7 +19,7 @@ FIRST, MIDDLE, LAST = PLACES = (0, 1, 2)
 _ROW_COUNTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
 _COLUMN_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
 _CHANNEL_COUNTS = (2, 3, 4, 6, 12)
-_GRADED_COUNTS = (1.5, 1.75, 2, 2.4, 3, 3.5, 4, 5, 6, 8, 12, 16, 24, 32)
+_NONUNIFORM_COUNTS = (1.5, 1.75, 2, 2.4, 3, 3.5, 4, 5, 6, 8, 12, 16, 24, 32)
 _MOST_TILES = 128
 _MOST_CASCADED_BANDS = 6
 _MOST_STREAMED_STRIPS = 4
@@ -27,7 +27,7 @@ _MOST_STREAMED_STRIPS = 4
 
 class Choice(NamedTuple):
     tiling: Tiling
-    graded_axis: int | None = None
+    nonuniform_axis: int | None = None
     """Then it stands for only one tile's length of this axis, at `place`."""
     place: int = MIDDLE
 
@@ -45,7 +45,7 @@ class Choices:
     """The average tile's share of a typical one: the last may be short."""
     tiled: Array
     halo: Array
-    thrifty: Array
+    recompute_cheap_halos: Array
     cascaded: Array
     packed: Array
 
@@ -74,16 +74,18 @@ def uniform_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
 
 
 @lru_cache(maxsize=16)
-def graded_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
+def nonuniform_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
     rows, columns, channels = sizes
     found = [
-        way._replace(graded_axis=ROWS, place=place)
-        for height, place in product(_lengths(rows, (*_GRADED_COUNTS, *_ROW_COUNTS[1:])), PLACES)
+        way._replace(nonuniform_axis=ROWS, place=place)
+        for height, place in product(_lengths(rows, (*_NONUNIFORM_COUNTS, *_ROW_COUNTS[1:])), PLACES)
         for way in _ways((height, columns, channels), rows, True)
     ]
     found += [
-        way._replace(graded_axis=COLUMNS, place=place)
-        for height, width, place in product(_lengths(rows, _ROW_COUNTS[:-2]), _lengths(columns, _GRADED_COUNTS), PLACES)
+        way._replace(nonuniform_axis=COLUMNS, place=place)
+        for height, width, place in product(
+            _lengths(rows, _ROW_COUNTS[:-2]), _lengths(columns, _NONUNIFORM_COUNTS), PLACES
+        )
         for way in _ways((height, width, channels), rows, True)
     ]
     return _as_arrays(sizes, found + _packed(found) if packing else found)
@@ -107,7 +109,7 @@ def _ways(tile: tuple[int, ...], rows: int, may_stream: bool) -> Iterator[Choice
 
 def _as_arrays(sizes: tuple[int, ...], entries: Sequence[Choice]) -> Choices:
     whole, tile = np.array(sizes)[:, None], np.array([entry.tiling.tile for entry in entries]).T.copy()
-    graded = np.array([[entry.graded_axis == axis for entry in entries] for axis in range(3)])
+    graded = np.array([[entry.nonuniform_axis == axis for entry in entries] for axis in range(3)])
     halo, place = np.array([(entry.tiling.halo, entry.place) for entry in entries]).T
     counts = ceil_div(whole, tile)
     starts = np.where(graded, (whole - tile) * place // 2, (counts - 1) // 2 * tile)
@@ -122,7 +124,7 @@ def _as_arrays(sizes: tuple[int, ...], entries: Sequence[Choice]) -> Choices:
         np.where(graded, 1, whole / (tile * counts)),
         counts.prod(axis=0) > 1,
         halo,
-        np.array([entry.tiling.thrifty for entry in entries]),
+        np.array([entry.tiling.recompute_cheap_halos for entry in entries]),
         np.array([entry.tiling.cascaded for entry in entries]),
         np.array([entry.tiling.packed for entry in entries]),
     )

@@ -3,19 +3,16 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil
 
 from npu_core.graph import Graph, Operator, Tensor
+from npu_core.graph.operators import CONVOLUTIONS
+from npu_core.hardware.rates import LANES, SCALE_BYTES, WEIGHT_LOAD_CYCLES, bytes_per_cycle, kernel_steps, output_work
 from npu_core.schedule.layout import Layout, plan_layouts
-from npu_core.schedule.tiling.execution_order import Flow
-from npu_core.schedule.tiling.nodes import CONVOLUTIONS
+from npu_core.schedule.tiling.execution_order import ExecutionOrder
+from npu_core.support.integers import ceil_div
 from npu_core.target import Target
 from npu_core.vela import Build
 from npu_core.vela.build import ScheduledOperation
-
-_WEIGHT_BUFFER_PREFIX = "WB_"
-_WEIGHT_LOAD_CYCLES = 32
-_SCALE_BYTES = 10  # each channel's bias and scale travel with its weights
 
 
 @dataclass(frozen=True)
@@ -31,7 +28,7 @@ class NodeCost:
 
 
 @dataclass(frozen=True)
-class Costs:
+class GraphCosts:
     nodes: tuple[NodeCost, ...]
     unpadded: frozenset[Tensor]
     """The tensors that are NHWC already."""
@@ -43,22 +40,22 @@ class Costs:
 
 
 def cpu_operators(graph: Graph, profile: Build) -> set[Operator]:
-    indices = {step.operator_index for step in profile.steps if step.kind == "Passthrough"}
+    indices = {step.operator_index for step in profile.steps if step.on_cpu}
     return {operator for index, operator in enumerate(graph.operators) if index in indices or not operator.outputs}
 
 
-def costs_of(flow: Flow, profile: Build, target: Target) -> Costs:
+def costs_of(flow: ExecutionOrder, profile: Build, target: Target) -> GraphCosts:
     steps: defaultdict[Operator, list[ScheduledOperation]] = defaultdict(list)
     for step in profile.steps:
         if step.operator_index is not None:
             steps[flow.graph.operators[step.operator_index]].append(step)
     nodes = tuple(_node_cost(node.operator, steps[node.operator], profile) for node in flow.nodes)
     system, npu = target.system, target.npu
-    fetch = 0 if system.constants == "Sram" else 1 / (npu.axi_bytes * system.timing(system.constants).clock_scale)
-    copy = max(2 / (npu.axi_bytes * system.timing(system.arena).clock_scale), 32 / npu.macs)
+    fetch = 0 if system.constants == "Sram" else 1 / bytes_per_cycle(target, system.constants)
+    copy = max(2 / bytes_per_cycle(target, system.arena), output_work("maximum") / npu.macs)
     placements = plan_layouts(flow.graph, npu.family, cpu_operators(flow.graph, profile))
     unpadded = frozenset(tensor for tensor, placement in placements.items() if placement.layout == Layout.NHWC)
-    return Costs(nodes, unpadded, fetch, copy, max(npu.macs // npu.cores // 2, 48))
+    return GraphCosts(nodes, unpadded, fetch, copy, max(npu.macs // npu.cores // 2, 48))
 
 
 def _node_cost(operator: Operator, steps: Sequence[ScheduledOperation], profile: Build) -> NodeCost:
@@ -69,21 +66,20 @@ def _node_cost(operator: Operator, steps: Sequence[ScheduledOperation], profile:
         inside = {
             (a.address, a.first_time, a.last_time, a.size_bytes)
             for a in profile.allocations
-            if first <= a.first_time and a.last_time <= last and not a.name.startswith(_WEIGHT_BUFFER_PREFIX)
+            if first <= a.first_time and a.last_time <= last and not a.is_weight_buffer
             if a.last_time > a.first_time + 1
         }
         scratch = max(sum(size for _, start, end, size in inside if start <= step.time <= end) for step in busy)
     weights = sum(step.weight_bytes + step.scale_bytes for step in busy)
-    weights += _SCALE_BYTES * operator.output.shape[-1] if weights else 0
+    weights += SCALE_BYTES * operator.output.shape[-1] if weights else 0
     cycles = sum(step.unstalled_cycles for step in busy)
     return NodeCost(cycles, weights, scratch, len(busy), min(_pass_cycles(operator), cycles))
 
 
 def _pass_cycles(operator: Operator) -> int:
-    """A load of weights serves 8 outputs, and either 32 inputs at one tap or 8 inputs at each of 4 taps."""
+    """The cycles to decode all of a convolution's weights once."""
     if operator.kind not in CONVOLUTIONS:
         return 0
     _, height, width, depth = operator.inputs[1].shape
-    taps, depth = height * width, depth if operator.kind == "CONV_2D" else 1
-    loads = min(taps * ceil(depth / 32), ceil(taps / 4) * ceil(depth / 8))
-    return _WEIGHT_LOAD_CYCLES * loads * ceil(operator.output.shape[-1] / 8)
+    loads = kernel_steps(height, width, depth if operator.kind == "CONV_2D" else None)
+    return WEIGHT_LOAD_CYCLES * loads * ceil_div(operator.output.shape[-1], LANES)

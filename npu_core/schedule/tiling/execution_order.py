@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from npu_core.graph import Graph, Operator, Tensor
-from npu_core.schedule.layout import RESHAPES, SLICES
+from npu_core.graph.operators import RESHAPES, SLICES
 from npu_core.schedule.tiling.nodes import Node, Read, describe, first_corner, is_plain, opaque, steps_of
 
 _ONLY_MOVE_DATA = RESHAPES | SLICES | {"CONCATENATION", "PAD", "TRANSPOSE"}
@@ -13,7 +13,7 @@ _View = tuple[Tensor, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class Flow:
+class ExecutionOrder:
     graph: Graph
     nodes: tuple[Node, ...]
     readers: dict[Tensor, list[int]]
@@ -21,7 +21,7 @@ class Flow:
     writers: dict[Tensor, int]
 
 
-def flow_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Flow:
+def execution_order_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> ExecutionOrder:
     views: dict[Tensor, _View] = {}
     for operator in graph.operators:
         if operator not in on_cpu:
@@ -49,7 +49,7 @@ def flow_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Flow:
         for source in sources:
             readers.setdefault(source, []).append(position)
     writers = {tensor: position for position, node in enumerate(nodes) for tensor in node.operator.outputs}
-    return Flow(graph, nodes, readers, writers)
+    return ExecutionOrder(graph, nodes, readers, writers)
 
 
 def _demanded(

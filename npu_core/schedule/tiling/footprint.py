@@ -13,21 +13,14 @@ from typing import Any
 import numpy as np
 
 from npu_core.graph import Array, Tensor
-from npu_core.schedule.layout import BRICK_DEPTH, UNARY
-from npu_core.schedule.tiling.access import SameWindow, Window
+from npu_core.graph.operators import NPU_ELEMENTWISE, NPU_UNARY
+from npu_core.schedule.layout import stored_depth
+from npu_core.schedule.tiling.access import SameSliding, Sliding
 from npu_core.schedule.tiling.choices import Choices
-from npu_core.schedule.tiling.costs import Costs
+from npu_core.schedule.tiling.costs import GraphCosts
 from npu_core.schedule.tiling.emit import is_chained, is_cheap, is_wasteful
-from npu_core.schedule.tiling.execution_order import Flow
-from npu_core.schedule.tiling.nodes import (
-    COLUMNS,
-    ELEMENTWISE,
-    ROWS,
-    Node,
-    Read,
-    Region,
-    extents,
-)
+from npu_core.schedule.tiling.execution_order import ExecutionOrder
+from npu_core.schedule.tiling.nodes import COLUMNS, ROWS, Node, Read, Region, extents
 from npu_core.schedule.tiling.pieces import UPSAMPLERS, WRITES_IN_PLACE
 from npu_core.schedule.tiling.plan import Halo
 from npu_core.schedule.tiling.timing import tile_timing
@@ -50,22 +43,22 @@ class Footprint:
     """The part of `peak_bytes` that is an allowance."""
 
 
-def stored_bytes(tensor: Tensor, sizes: Sequence[Any], padded: Any) -> Any:
+def piece_bytes(tensor: Tensor, sizes: Sequence[Any], padded: Any) -> Any:
     rows, columns, channels = sizes
-    depth = channels + -channels % BRICK_DEPTH * padded
+    depth = stored_depth(channels, padded)
     return rows * columns * (depth * (math.prod(tensor.shape[:-3]) * tensor.dtype.itemsize))
 
 
-def reuses_input(flow: Flow, costs: Costs, position: int, source: Tensor) -> bool:
+def reuses_input(flow: ExecutionOrder, costs: GraphCosts, position: int, source: Tensor) -> bool:
     """Whether a node writes its output over this input."""
     node = flow.nodes[position]
     if flow.readers[source] != [position] or source.nbytes != node.output.nbytes:
         return False
     alike = len({(tensor.shape, tensor.dtype, tensor in costs.unpadded) for tensor in (source, node.output)}) == 1
-    return node.kind == "RESHAPE" or (node.kind in ELEMENTWISE and alike and costs.nodes[position].steps <= 1)
+    return node.kind == "RESHAPE" or (node.kind in NPU_ELEMENTWISE and alike and costs.nodes[position].steps <= 1)
 
 
-def footprints(flow: Flow, costs: Costs, last: int, choices: Choices) -> Iterator[Footprint]:
+def footprints(flow: ExecutionOrder, costs: GraphCosts, last: int, choices: Choices) -> Iterator[Footprint]:
     """For ever longer segments, as far back as they can be tiled."""
     walk = _Walk(flow, costs, last, choices)
     for first in range(last, max(last - LONGEST_SEGMENT, -1), -1):
@@ -79,7 +72,7 @@ def footprints(flow: Flow, costs: Costs, last: int, choices: Choices) -> Iterato
 
 
 class _Walk:
-    def __init__(self, flow: Flow, costs: Costs, last: int, choices: Choices) -> None:
+    def __init__(self, flow: ExecutionOrder, costs: GraphCosts, last: int, choices: Choices) -> None:
         self.flow, self.costs, self.last = flow, costs, last
         node = flow.nodes[last]
         self.output_sizes, self.choices = choices.sizes, choices
@@ -150,7 +143,7 @@ class _Walk:
         pace = np.ceil(choices.pace[ROWS] * extents(output)[ROWS] - 1e-9).astype(int)
         kept = (choices.halo > 0) & (stop - start > pace) & (position < self.last)
         if is_cheap(self.flow, position):
-            kept &= ~choices.thrifty
+            kept &= ~choices.recompute_cheap_halos
         return ((np.where(kept, stop - pace, start), stop), *region[1:]), (stop - start) * kept
 
     def _is_linked(self, position: int) -> bool:
@@ -165,7 +158,7 @@ class _Walk:
         if any(n.kind in _REGROUPING for n in (node, *readers)):
             return True
         # Vela regroups a narrow elementwise operator only if it reads no slice, which in a tile it seldom does.
-        narrow = [n for n in (node, *readers) if n.kind in ELEMENTWISE]
+        narrow = [n for n in (node, *readers) if n.kind in NPU_ELEMENTWISE]
         return not narrow or all(len(n.sources) == 1 and n.sources[0] in self.flow.writers for n in narrow)
 
     def _is_padded(self, position: int, kept: Array, linked: bool) -> Any:
@@ -178,7 +171,7 @@ class _Walk:
     def _add_output(self, position: int, sizes: Sequence[Array], window: Array, linked: bool) -> None:
         node, kept = self.flow.nodes[position], window > 0
         padded, self.packed[position] = self._is_padded(position, kept, linked)
-        row_bytes = stored_bytes(node.output, (1, *sizes[1:]), padded)
+        row_bytes = piece_bytes(node.output, (1, *sizes[1:]), padded)
         if position == self.last:
             self._add_result(node, row_bytes * sizes[ROWS])
             return
@@ -197,7 +190,7 @@ class _Walk:
         node, kept = self.flow.nodes[position], window > 0
         windowed, edged = (kept & (self.choices.halo == halo) for halo in (Halo.WINDOW, Halo.EDGE))
         window_bytes, halo_rows = row_bytes * window, np.maximum(window - sizes[ROWS], 0)
-        self.held += np.where(windowed, window_bytes, stored_bytes(node.output, (halo_rows, *sizes[1:]), False))
+        self.held += np.where(windowed, window_bytes, piece_bytes(node.output, (halo_rows, *sizes[1:]), False))
         np.maximum(self.largest_window, window_bytes * windowed, out=self.largest_window)
         self._live(position, self.flow.readers[node.output][-1], window_bytes * edged)
         self._add_copies(row_bytes * halo_rows * (1 + 2 * edged), windowed / 2 + 2 * edged)
@@ -212,7 +205,7 @@ class _Walk:
         reader = flow.nodes[until]
         if node.kind == "CONCATENATION":
             self.concatenations[position] = size, position
-        fused = reader.kind in UNARY and reader.kind != "QUANTIZE" and node.kind in WRITES_IN_PLACE - UNARY
+        fused = reader.kind in NPU_UNARY and reader.kind != "QUANTIZE" and node.kind in WRITES_IN_PLACE - NPU_UNARY
         reused = reuses_input(flow, self.costs, until, output)
         if linked:
             rolling = np.minimum(self._rolling_rows(until), rows) * row_bytes
@@ -234,7 +227,7 @@ class _Walk:
 
     def _add_result(self, node: Node, size: Array) -> None:
         choices, splits = self.choices, self.choices.counts > 1
-        cropped = any(isinstance(access, SameWindow) and access.reach > access.stride for access in node.accesses)
+        cropped = any(isinstance(access, SameSliding) and access.reach > access.stride for access in node.accesses)
         copied = (
             self.tiled & (cropped or node.kind not in WRITES_IN_PLACE) | choices.packed | (choices.halo == Halo.EDGE)
         )
@@ -245,13 +238,13 @@ class _Walk:
         self._add_copies(size * copied, copied)
         # A grid is joined in two stages, as Vela cannot write through one concatenation into another.
         nested = splits.sum(axis=0) > 1
-        strip = stored_bytes(node.output, (self.output_sizes[ROWS], *choices.tile[1:]), True) * nested
+        strip = piece_bytes(node.output, (self.output_sizes[ROWS], *choices.tile[1:]), True) * nested
         self.held += strip
         self._add_copies(strip / choices.counts[ROWS], nested / choices.counts[ROWS])
 
     def _add_input_copy(self, node: Node, region: Region) -> Array:
         source = node.sources[0]
-        size: Array = stored_bytes(source, [stop - start for start, stop in region], True) * self.tiled
+        size: Array = piece_bytes(source, [stop - start for start, stop in region], True) * self.tiled
         self._add_copies(size, self.tiled)
         return size
 
@@ -259,8 +252,8 @@ class _Walk:
         """Vela's buffer holds twice the rows that the reader needs for one stripe of the node after it."""
         nodes = self.flow.nodes
         rows, after = nodes[reader].accesses[ROWS], nodes[min(reader + 1, len(nodes) - 1)].accesses[:1]
-        stripe = after[0].stride if after and isinstance(after[0], Window) and reader < self.last else 1
-        return 2 * ((stripe - 1) * rows.stride + rows.reach if isinstance(rows, Window) else stripe)
+        stripe = after[0].stride if after and isinstance(after[0], Sliding) and reader < self.last else 1
+        return 2 * ((stripe - 1) * rows.stride + rows.reach if isinstance(rows, Sliding) else stripe)
 
     def _add_cycles(self, position: int, sizes: Sequence[Any], linked: bool) -> None:
         node, cost, row = self.flow.nodes[position], self.costs.nodes[position], position - self.origin

@@ -7,17 +7,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from npu_core.graph import ABSENT, Operator, Tensor
+from npu_core.graph.operators import (
+    CONVOLUTIONS,
+    NPU_ELEMENTWISE,
+    NPU_POOLS,
+    RESIZES,
+    is_feature_map,
+)
 from npu_core.graph.options import PADDINGS
-from npu_core.schedule.layout import BINARY, POOLS, RESIZES, UNARY
-from npu_core.schedule.tiling.access import Access, Fit, SameWindow, Span, Upsample, Whole, Window
+from npu_core.graph.window import window_of
+from npu_core.schedule.tiling.access import Access, Fit, SameSliding, Sliding, Span, Upsample, Whole
 
 ROWS, COLUMNS, CHANNELS = AXES = (0, 1, 2)
 Region = tuple[Span, ...]
 
-ELEMENTWISE = UNARY | BINARY | {"PRELU", "SQUARED_DIFFERENCE"}
-CONVOLUTIONS = frozenset({"CONV_2D", "DEPTHWISE_CONV_2D"})
-
-_NEED_OPTIONS = CONVOLUTIONS | POOLS | {"BATCH_MATMUL", "CONCATENATION", "TRANSPOSE_CONV"}
+_NEED_OPTIONS = CONVOLUTIONS | NPU_POOLS | {"BATCH_MATMUL", "CONCATENATION", "TRANSPOSE_CONV"}
 _POINT = Access()
 _CHANNELS_WHOLE = (False, False, True)
 
@@ -96,14 +100,7 @@ def describe(operator: Operator, producer: Callable[[Tensor], Operator | None]) 
 
 def is_plain(tensor: Tensor) -> bool:
     """Whether the NPU can slice, join and copy it without changing a bit."""
-    return (
-        tensor.dtype.name in ("int8", "uint8", "int16")
-        and tensor.quantisation is not None
-        and not tensor.q.per_channel
-        and not tensor.is_variable
-        and 1 <= len(tensor.shape) <= 4
-        and min(tensor.shape) > 0
-    )
+    return is_feature_map(tensor) and not tensor.is_variable and 1 <= len(tensor.shape) <= 4
 
 
 def _read(operator: Operator, slot: int, whole: Sequence[bool] = (False, False, False)) -> Read:
@@ -122,21 +119,17 @@ def _elementwise(operator: Operator) -> Node | None:
     return Node(operator, tuple(reads), (_POINT,) * 3)
 
 
-def _windows(operator: Operator, kind: type[Window], reaches: Sequence[int]) -> list[Window]:
-    options, found = operator.options, []
-    sizes = zip(extents(operator.inputs[0]), extents(operator.output), strict=True)
-    for (size, count), stride, reach in zip(sizes, (options.strideH, options.strideW), reaches, strict=False):
-        before = max((count - 1) * stride + reach - size, 0) // 2 if options.padding == PADDINGS["SAME"] else 0
-        found.append(kind(size, count, stride, reach, before))
-    return found
+def _windows(operator: Operator, kind: type[Sliding]) -> list[Sliding]:
+    window = window_of(operator)
+    axes = zip(window.source, extents(operator.output)[:2], window.stride, window.reach, window.before, strict=True)
+    return [kind(*axis) for axis in axes]
 
 
 def _convolution(operator: Operator, before: Operator | None) -> Node | None:
     x, weights, options = operator.inputs[0], operator.inputs[1], operator.options
     if len(x.shape) != 4 or len(weights.shape) != 4:
         return None
-    dilations = (options.dilationHFactor, options.dilationWFactor)
-    windows = _windows(operator, Window, [(k - 1) * d + 1 for k, d in zip(weights.shape[1:3], dilations, strict=True)])
+    windows = _windows(operator, Sliding)
     depth, channels = x.shape[3], operator.output.shape[3]
     channelwise = operator.kind == "DEPTHWISE_CONV_2D" and depth == channels
     dense = operator.kind == "CONV_2D" and weights.shape[3] == depth
@@ -157,8 +150,8 @@ def _convolution(operator: Operator, before: Operator | None) -> Node | None:
 
 def _pool(operator: Operator) -> Node:
     options = operator.options
-    kind = SameWindow if options.padding == PADDINGS["SAME"] else Window
-    windows = _windows(operator, kind, (options.filterHeight, options.filterWidth))
+    kind = SameSliding if options.padding == PADDINGS["SAME"] else Sliding
+    windows = _windows(operator, kind)
     return Node(operator, (_read(operator, 0),), (*windows, _POINT))
 
 
@@ -175,7 +168,7 @@ def _pad(operator: Operator) -> Node | None:
     if widths is None:
         return None
     sizes = zip(extents(operator.inputs[0]), extents(operator.output), widths, strict=True)
-    return Node(operator, (_read(operator, 0),), tuple(Window(size, count, 1, 1, w[0]) for size, count, w in sizes))
+    return Node(operator, (_read(operator, 0),), tuple(Sliding(size, count, 1, 1, w[0]) for size, count, w in sizes))
 
 
 def first_corner(operator: Operator) -> list[int] | None:
@@ -207,7 +200,7 @@ def _strided_slice(operator: Operator) -> Node | None:
     if corner is None:
         return None
     axes = zip(extents(operator.inputs[0]), extents(operator.output), steps_of(operator), corner, strict=True)
-    return Node(operator, (_read(operator, 0),), tuple(Window(size, n, step, 1, -at) for size, n, step, at in axes))
+    return Node(operator, (_read(operator, 0),), tuple(Sliding(size, n, step, 1, -at) for size, n, step, at in axes))
 
 
 def _resize(operator: Operator) -> Node | None:
@@ -260,7 +253,7 @@ def _reshape(operator: Operator) -> Node | None:
 
 def _regrouping(size: int, count: int) -> Access | None:
     if size % count == 0:
-        return Window(size, count, size // count, size // count, 0)
+        return Sliding(size, count, size // count, size // count, 0)
     return Upsample(size, count // size) if count % size == 0 else None
 
 
@@ -298,8 +291,8 @@ def _matrix_product(operator: Operator) -> Node | None:
 
 
 _DESCRIBERS: dict[str, Callable[[Operator], Node | None]] = {
-    **dict.fromkeys(ELEMENTWISE, _elementwise),
-    **dict.fromkeys(POOLS, _pool),
+    **dict.fromkeys(NPU_ELEMENTWISE, _elementwise),
+    **dict.fromkeys(NPU_POOLS, _pool),
     **dict.fromkeys(RESIZES, _resize),
     **dict.fromkeys(("MEAN", "REDUCE_MAX", "SUM"), _reduction),
     "BATCH_MATMUL": _matrix_product,

@@ -10,9 +10,10 @@ from npu_core.graph import Array, Tensor
 from npu_core.schedule.tiling.choices import FIRST, LAST, MIDDLE, Choice, Choices
 from npu_core.schedule.tiling.footprint import Footprint
 from npu_core.schedule.tiling.nodes import COLUMNS, ROWS
+from npu_core.support.pareto import pareto_indices
 
 _MOST_STEPS = 1200
-_GRADED_LIMITS = 48
+_NONUNIFORM_LIMITS = 48
 _STEPS_TO_JOIN_A_PART = 2
 
 
@@ -25,7 +26,7 @@ class Style(IntEnum):
 
 
 @dataclass(frozen=True)
-class Menu:
+class ParetoSet:
     """Entries by rising memory. A graded menu counts the output's parts in `peak_bytes`; the others leave it out."""
 
     first: int
@@ -38,18 +39,22 @@ class Menu:
     graded: bool = False
 
 
-def uniform_menu(footprint: Footprint, choices: Choices, step_price_cycles: float) -> Menu:
+def uniform_pareto_set(footprint: Footprint, choices: Choices, step_price_cycles: float) -> ParetoSet:
     peaks, cycles, steps = footprint.peak_bytes.ravel(), footprint.cycles.ravel(), np.tile(footprint.steps, 2)
     tiled = np.tile(choices.tiled, 2)
     cost = np.where(tiled & (steps <= _MOST_STEPS), cycles + step_price_cycles * steps, np.inf)
-    best = _undominated(peaks, cost, ~tiled)
+    best = np.append(np.flatnonzero(~tiled), pareto_indices(peaks, cost))
     which = best % footprint.steps.size
     styles = tiled[best] * (1 + choices.cascaded[which])
     entries = [(choices.entries[index],) for index in which]
-    return Menu(footprint.first, peaks[best], cycles[best], steps[best], footprint.gap_bytes[which], styles, entries)
+    return ParetoSet(
+        footprint.first, peaks[best], cycles[best], steps[best], footprint.gap_bytes[which], styles, entries
+    )
 
 
-def graded_menu(footprint: Footprint, choices: Choices, output: Tensor, step_price_cycles: float) -> Menu | None:
+def nonuniform_pareto_set(
+    footprint: Footprint, choices: Choices, output: Tensor, step_price_cycles: float
+) -> ParetoSet | None:
     """Tiles that shrink as the finished parts of the output pile up, so that memory stays level."""
     families: dict[object, list[int]] = {}
     for index, (tiling, axis, _) in enumerate(choices.entries):
@@ -60,23 +65,19 @@ def graded_menu(footprint: Footprint, choices: Choices, output: Tensor, step_pri
     if not found:
         return None
     peaks, cycles, steps, gaps = (np.array([entry[field] for entry in found], float) for field in range(4))
-    best = _undominated(peaks, np.where(steps <= _MOST_STEPS, cycles + step_price_cycles * steps, np.inf))
+    best = pareto_indices(peaks, np.where(steps <= _MOST_STEPS, cycles + step_price_cycles * steps, np.inf))
     sequences = [found[index][4] for index in best]
     styles = np.array([1 + any(choice.tiling.cascaded for choice in sequence) for sequence in sequences], int)
-    return Menu(footprint.first, peaks[best], cycles[best], steps[best], gaps[best], styles, sequences, graded=True)
-
-
-def _undominated(peaks: Array, cost: Array, always: Array | None = None) -> Array:
-    order = np.argsort(peaks, kind="stable")
-    better = cost[order] < np.minimum.accumulate(np.append(np.inf, cost[order]))[:-1]
-    return order[better if always is None else better | always[order]]
+    return ParetoSet(
+        footprint.first, peaks[best], cycles[best], steps[best], gaps[best], styles, sequences, graded=True
+    )
 
 
 def _grade(
     footprint: Footprint, choices: Choices, family: list[int], output: Tensor, price: float
 ) -> list[tuple[float, float, float, float, tuple[Choice, ...]]]:
     """A shortest path along the graded axis, for a range of memory limits at once."""
-    axis = choices.entries[family[0]].graded_axis or ROWS
+    axis = choices.entries[family[0]].nonuniform_axis or ROWS
     size, which = choices.sizes[axis], np.tile(family, 2)
     peaks, cycles = footprint.peak_bytes[:, family].ravel(), footprint.cycles[:, family].ravel()
     steps, lengths = footprint.steps[which] + _STEPS_TO_JOIN_A_PART, choices.tile[axis, which]
@@ -84,10 +85,10 @@ def _grade(
     cycles = cycles + output.nbytes * lengths / size / 4
     cost = cycles + price * steps
     groups = (np.flatnonzero((lengths == n) & (places == p)) for n in np.unique(lengths) for p in np.unique(places))
-    useful = np.concatenate([group[_undominated(peaks[group], cost[group])] for group in groups])
-    limits = output.nbytes + np.geomspace(peaks.min() + 1, peaks[useful].max() + 1, _GRADED_LIMITS)
-    remaining = np.zeros((size + 1, _GRADED_LIMITS))
-    taken = np.zeros((size, _GRADED_LIMITS), int)
+    useful = np.concatenate([group[pareto_indices(peaks[group], cost[group])] for group in groups])
+    limits = output.nbytes + np.geomspace(peaks.min() + 1, peaks[useful].max() + 1, _NONUNIFORM_LIMITS)
+    remaining = np.zeros((size + 1, _NONUNIFORM_LIMITS))
+    taken = np.zeros((size, _NONUNIFORM_LIMITS), int)
     for done in range(size - 1, -1, -1):
         stops = np.minimum(done + lengths[useful], size)
         suits = places[useful] == (FIRST if done == 0 else np.where(stops == size, LAST, MIDDLE))

@@ -7,20 +7,12 @@ from typing import Any
 import numpy as np
 
 from npu_core.graph import ABSENT, Operator, Tensor
+from npu_core.graph.operators import CONVOLUTIONS, NPU_ELEMENTWISE, NPU_POOLS, RESIZES
 from npu_core.graph.options import PADDINGS, make_options
-from npu_core.schedule.layout import POOLS, RESIZES
-from npu_core.schedule.tiling.access import Fit, Window
-from npu_core.schedule.tiling.nodes import (
-    CHANNELS,
-    CONVOLUTIONS,
-    ELEMENTWISE,
-    Node,
-    Region,
-    steps_of,
-    whole_region,
-)
+from npu_core.schedule.tiling.access import Fit, Sliding
+from npu_core.schedule.tiling.nodes import CHANNELS, Node, Region, steps_of, whole_region
 
-WRITES_IN_PLACE = CONVOLUTIONS | POOLS | ELEMENTWISE
+WRITES_IN_PLACE = CONVOLUTIONS | NPU_POOLS | NPU_ELEMENTWISE
 """The kinds that Vela lets write straight into their place in a concatenation."""
 UPSAMPLERS = RESIZES | {"TRANSPOSE_CONV"}
 """Vela lowers these as though their input and output were whole tensors, so their pieces get buffers of their own."""
@@ -43,7 +35,7 @@ def with_span(region: Region, axis: int, start: int, stop: int) -> Region:
     return (*region[:axis], (start, stop), *region[axis + 1 :])
 
 
-class Workshop:
+class TileEmitter:
     """Collects new operators, in an order in which they can run."""
 
     def __init__(self) -> None:
@@ -195,7 +187,7 @@ def _shape(of: Tensor, region: Region) -> tuple[int, ...]:
 def _paddings(node: Node, fits: Sequence[Fit]) -> list[tuple[int, int]]:
     widths = []
     for access, fit in zip(node.accesses, fits, strict=True):
-        if isinstance(access, Window):
+        if isinstance(access, Sliding):
             start, stop = access.extent(*fit.computed)
             widths.append((fit.needed[0] - start, stop - fit.needed[1]))
     return widths

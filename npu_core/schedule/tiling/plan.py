@@ -21,7 +21,7 @@ class Tiling:
     tile: tuple[int, ...]
     """The rows, columns and channels of the segment's output that one tile computes."""
     halo: Halo = Halo.RECOMPUTE
-    thrifty: bool = False
+    recompute_cheap_halos: bool = False
     """Recompute the halos of tensors that are cheap to make from a smaller one, and keep only the rest."""
     cascaded: bool = False
     """Count on Vela to cascade the chains inside each tile, and put nothing in its way."""

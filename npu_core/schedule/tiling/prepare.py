@@ -7,9 +7,10 @@ from itertools import pairwise
 from operator import or_
 
 from npu_core.graph import Model, Operator, Tensor
-from npu_core.schedule.layout import BRICK_DEPTH, UNARY
+from npu_core.graph.operators import NPU_UNARY
+from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.tiling.emit import apply_plan
-from npu_core.schedule.tiling.execution_order import Flow
+from npu_core.schedule.tiling.execution_order import ExecutionOrder
 from npu_core.schedule.tiling.nodes import CHANNELS, ROWS, extents, is_plain
 from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
 from npu_core.support.integers import ceil_div
@@ -44,7 +45,7 @@ def order_operands(model: Model) -> Model:
     return replace(model, subgraphs=[replace(model.graph, operators=operators), *model.subgraphs[1:]])
 
 
-def recompute_skips(model: Model, flow: Flow, tensors: Collection[Tensor]) -> tuple[Model, int]:
+def recompute_skips(model: Model, flow: ExecutionOrder, tensors: Collection[Tensor]) -> tuple[Model, int]:
     """Compute each of `tensors` again for its late readers, where what it is made from is smaller, and count them.
 
     x ─ CONV ─ skip ─ … ─ ADD          x ─ CONV ─ … ─ ADD
@@ -72,12 +73,12 @@ def recompute_skips(model: Model, flow: Flow, tensors: Collection[Tensor]) -> tu
     return replace(model, subgraphs=[graph, *model.subgraphs[1:]]), count
 
 
-def group_channels(model: Model, flow: Flow, within: Collection[int]) -> tuple[Model, int]:
+def group_channels(model: Model, flow: ExecutionOrder, within: Collection[int]) -> tuple[Model, int]:
     """Run each wide convolution and the depthwise one after it a few channels at a time, and count the pairs."""
     segments = []
     for first in sorted(within):
         wide, last = flow.nodes[first], first + 1
-        while last < len(flow.nodes) and flow.nodes[last].kind in UNARY:
+        while last < len(flow.nodes) and flow.nodes[last].kind in NPU_UNARY:
             last += 1
         if wide.kind != "CONV_2D" or last not in within or flow.nodes[last].kind != "DEPTHWISE_CONV_2D":
             continue
@@ -91,7 +92,7 @@ def group_channels(model: Model, flow: Flow, within: Collection[int]) -> tuple[M
     return apply_plan(model, flow, Plan(tuple(segments))), len(segments)
 
 
-def _reader_groups(flow: Flow, tensor: Tensor) -> list[list[int]]:
+def _reader_groups(flow: ExecutionOrder, tensor: Tensor) -> list[list[int]]:
     """Readers that are too far apart, or too well separated, ever to share a tile."""
     readers = flow.readers[tensor]
     if readers[-1] == len(flow.nodes):
@@ -105,7 +106,7 @@ def _reader_groups(flow: Flow, tensor: Tensor) -> list[list[int]]:
     return groups
 
 
-def _smaller_origins(flow: Flow, tensor: Tensor) -> set[Tensor]:
+def _smaller_origins(flow: ExecutionOrder, tensor: Tensor) -> set[Tensor]:
     """The smallest set of tensors, a few nodes back, from which this one follows."""
     origins, best, least = {tensor}, set[Tensor](), _LEAST_SHRINKAGE * tensor.nbytes
     for _ in range(_MOST_RECOMPUTED_NODES):

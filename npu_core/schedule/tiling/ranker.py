@@ -9,7 +9,7 @@ from npu_core.graph import Model, write_model
 from npu_core.schedule.rules.row_sums import ROW_SUMS
 from npu_core.schedule.tiling.planner import Estimate
 from npu_core.schedule.tiling.prepare import group_channels, recompute_skips
-from npu_core.schedule.tiling.variant import Variant, with_rewrite
+from npu_core.schedule.tiling.variant import GraphVariant
 from npu_core.vela import VelaError
 
 _log = logging.getLogger(__name__)
@@ -19,7 +19,7 @@ _LEAST_STEP_PRICE_CYCLES = 150
 _LONG_GRAPH_OPERATORS = 60
 _CYCLES_WORTH_IN_SRAM = 0.1
 """With no limit on cycles, 1% of SRAM is still not worth more than 10% of them."""
-_MOST_GRADED_SEGMENTS = 8
+_MOST_NONUNIFORM_SEGMENTS = 8
 _NEAR_PEAK = 0.93
 _LARGE_SHARE = 6
 _CLOSE = 1.15
@@ -28,7 +28,7 @@ _MOST_VARIANTS = 2
 
 @dataclass(frozen=True)
 class Proposal:
-    variant: Variant
+    variant: GraphVariant
     estimate: Estimate
     key: Key
 
@@ -38,15 +38,15 @@ class Proposal:
         return self.variant, tuple(p.segment for p in self.estimate.parts if _is_near(p.peak_bytes, self.estimate))
 
 
-class Shortlist:
+class PlanRanker:
     def __init__(self, judge: Judge, goal: Goal, most_steps: int) -> None:
         """No plan may add more than `most_steps` to Vela's schedule."""
         self.judge, self.goal, self.most_steps = judge, goal, most_steps
-        self.variants: list[Variant] = []
+        self.variants: list[GraphVariant] = []
 
-    def add(self, model: Model, profile: Candidate) -> Variant:
+    def add(self, model: Model, profile: Candidate) -> GraphVariant:
         _log.info("Planning tiles for %d operators", len(model.graph.operators))
-        self.variants.append(Variant(model, profile, self.judge, self._step_price(model, profile.figures)))
+        self.variants.append(GraphVariant(model, profile, self.judge, self._step_price(model, profile.figures)))
         return self.variants[-1]
 
     def key(self, figures: Figures) -> Key:
@@ -56,7 +56,7 @@ class Shortlist:
             objective *= figures.cycles**_CYCLES_WORTH_IN_SRAM
         return self.goal.excess(figures), objective
 
-    def best(self, among: Sequence[Variant] = (), margin: float = 0.0, but: Container[object] = ()) -> Proposal:
+    def best(self, among: Sequence[GraphVariant] = (), margin: float = 0.0, but: Container[object] = ()) -> Proposal:
         """The best plan, were the figure that it trades away to come out worse by the share `margin`."""
         proposals = [
             Proposal(variant, estimate, self.key(self._with_margin(variant.predict(estimate), margin)))
@@ -92,10 +92,10 @@ class Shortlist:
                 for part in estimate.parts
                 if part.segment.tilings and _is_near(part.peak_bytes, estimate)
             }
-            if variant.planner.grade(list(segments.values())[:_MOST_GRADED_SEGMENTS]):
+            if variant.planner.grade(list(segments.values())[:_MOST_NONUNIFORM_SEGMENTS]):
                 variant.replan()
 
-    def prepare(self, variant: Variant) -> None:
+    def prepare(self, variant: GraphVariant) -> None:
         """Try each preparation where the peak is, and build on it unless it promises less."""
         for name, description, preparation in _PREPARATIONS:
             leader = self.best([variant])
@@ -108,7 +108,7 @@ class Shortlist:
                 continue
             if profile.figures.cpu_operators <= variant.profile.figures.cpu_operators:
                 text = f"{description} ({count} {'place' if count == 1 else 'places'})"
-                prepared = self.add(model, with_rewrite(variant.profile, profile, name, text))
+                prepared = self.add(model, profile.rewritten_from(variant.profile, name, text))
                 if self.best([prepared]).key < leader.key:
                     variant = prepared
 
@@ -141,7 +141,7 @@ def _peak_layers(proposal: Proposal) -> list[tuple[str, tuple[int, ...]]]:
     return [(nodes[at].kind, nodes[at].output.shape) for at in sorted(_near_peak(proposal.estimate))]
 
 
-def _sum_rows(variant: Variant, estimate: Estimate) -> tuple[Model, int]:
+def _sum_rows(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
     """Where a global average's input is a large share of the peak, or would be of a lower one."""
     large = (
         n for n in variant.flow.nodes if any(variant.planner.size(x) * 3 >= estimate.peak_bytes for x in n.sources)
@@ -151,7 +151,7 @@ def _sum_rows(variant: Variant, estimate: Estimate) -> tuple[Model, int]:
     return (rewritten.model, len(rewritten.changes)) if rewritten else (variant.model, 0)
 
 
-def _recompute(variant: Variant, estimate: Estimate) -> tuple[Model, int]:
+def _recompute(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
     flow, peak = variant.flow, _near_peak(estimate)
     stored = (flow.nodes[part.segment.last].output for part in estimate.parts)
     large = [t for t in stored if t in flow.readers and variant.planner.size(t) * _LARGE_SHARE >= estimate.peak_bytes]
@@ -159,11 +159,11 @@ def _recompute(variant: Variant, estimate: Estimate) -> tuple[Model, int]:
     return recompute_skips(variant.model, flow, held)
 
 
-def _group(variant: Variant, estimate: Estimate) -> tuple[Model, int]:
+def _group(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
     return group_channels(variant.model, variant.flow, _near_peak(estimate))
 
 
-_PREPARATIONS: tuple[tuple[str, str, Callable[[Variant, Estimate], tuple[Model, int]]], ...] = (
+_PREPARATIONS: tuple[tuple[str, str, Callable[[GraphVariant, Estimate], tuple[Model, int]]], ...] = (
     ("recomputed_skips", "A skip connection is computed again from a smaller tensor, not held", _recompute),
     ("channel_groups", "A wide layer and the depthwise one after it run a few channels at a time", _group),
     (ROW_SUMS.name, ROW_SUMS.summary, _sum_rows),

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from npu_core.graph import Array
+from npu_core.graph.operators import CONVOLUTIONS, NPU_ELEMENTWISE
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.tiling.choices import Choices
-from npu_core.schedule.tiling.costs import Costs, NodeCost
-from npu_core.schedule.tiling.nodes import AXES, CHANNELS, COLUMNS, CONVOLUTIONS, ELEMENTWISE, ROWS, Node, extents
+from npu_core.schedule.tiling.costs import GraphCosts, NodeCost
+from npu_core.schedule.tiling.nodes import AXES, CHANNELS, COLUMNS, ROWS, Node, extents
 
 _LATENCY_CYCLES = 64
 _FULL_BLOCK_COLUMNS = 32
@@ -27,7 +28,7 @@ class Timing(NamedTuple):
 
 
 def tile_timing(
-    node: Node, cost: NodeCost, costs: Costs, choices: Choices, sizes: Sequence[Any], in_chain: Array
+    node: Node, cost: NodeCost, costs: GraphCosts, choices: Choices, sizes: Sequence[Any], in_chain: Array
 ) -> Timing:
     """`sizes` are the tile's. Where it is `in_chain`, a cascade runs it row by row and buffers all its weights."""
     whole = extents(node.output) if node.accesses else sizes
@@ -40,7 +41,7 @@ def tile_timing(
     work = np.maximum(work, cost.pass_cycles * depth * np.where(in_chain, np.ceil(sizes[ROWS] / 2), 1))
     work = np.maximum(work, cost.cycles * (choices.pace * choices.fill).prod(axis=0))
     pixels = sizes[ROWS] * sizes[COLUMNS]
-    if node.kind not in ELEMENTWISE:
+    if node.kind not in NPU_ELEMENTWISE:
         narrow = choices.tiled & (sizes[COLUMNS] < min(whole[COLUMNS], _FULL_BLOCK_COLUMNS))
         # The first block's way in and the last one's way out overlap with nothing.
         ends = np.minimum(pixels, costs.block_pixels) * BRICK_DEPTH * costs.cycles_per_copied_byte + _LATENCY_CYCLES

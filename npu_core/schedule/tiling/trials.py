@@ -12,8 +12,8 @@ from npu_core.estimate import Candidate, Figures, Judge
 from npu_core.graph import Model, write_model
 from npu_core.schedule.tiling.fragmentation import first_fit_bytes
 from npu_core.schedule.tiling.planner import Estimate
-from npu_core.schedule.tiling.ranker import Key, Proposal, Shortlist
-from npu_core.schedule.tiling.variant import Variant
+from npu_core.schedule.tiling.ranker import Key, PlanRanker, Proposal
+from npu_core.schedule.tiling.variant import GraphVariant
 from npu_core.vela import VelaError, VelaOptions
 
 _log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _WIDE_GAPS = 0.05
 
 
 @dataclass(frozen=True)
-class Effort:
+class TilingEffort:
     """Bounds the search by counts, so that its result does not depend on the machine."""
 
     rehearsals: int
@@ -40,7 +40,7 @@ class Effort:
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
-    variant: Variant
+    variant: GraphVariant
     estimate: Estimate
     model: Model
     written: bytes
@@ -48,8 +48,8 @@ class _Trial:
 
 
 class Trials:
-    def __init__(self, shortlist: Shortlist, effort: Effort) -> None:
-        self.shortlist, self.effort, self.judge = shortlist, effort, shortlist.judge
+    def __init__(self, ranker: PlanRanker, effort: TilingEffort) -> None:
+        self.ranker, self.effort, self.judge = ranker, effort, ranker.judge
         self.candidates: list[Candidate] = []
         self.notes: list[str] = []
         self._in_sram = self.judge.target.system.arena == "Sram"
@@ -60,17 +60,19 @@ class Trials:
 
     def run(self, best: Figures) -> None:
         """Look for builds that serve the goal better than `best`."""
-        shortlist, spent = self.shortlist, 0
+        ranker, spent = self.ranker, 0
         for final in range(self.effort.finals + 1):
-            bar = min(map(shortlist.key, (best, *(candidate.figures for candidate in self.candidates))))
+            bar = min(map(ranker.key, (best, *(candidate.figures for candidate in self.candidates))))
             if not bar[0] and (final == self.effort.finals or spent > self.effort.steps / 2):
                 return  # the extra round is for a budget that is still missed
             for _ in range(2 if final else self.effort.rehearsals):
-                if not self._rehearse(self._proposals(min([bar, *map(self._promise, self._waiting())]))):
+                if not self._compile_without_allocation(
+                    self._proposals(min([bar, *map(self._promise, self._waiting())]))
+                ):
                     break
             if self.effort.thorough and self._in_sram:
-                self._rehearse(self._with_more_room())
-                self._rehearse(self._with_less_room())
+                self._compile_without_allocation(self._with_more_room())
+                self._compile_without_allocation(self._with_less_room())
             finalists = [t for t in sorted(self._waiting(), key=self._promise) if _beats(self._promise(t), bar)][:2]
             # The allocator's search takes time in proportion to the steps, and the pair runs side by side.
             spent += max((t.estimate.steps for t in finalists if self._gaps[t]), default=0)
@@ -78,10 +80,10 @@ class Trials:
                 return
             self.finish(finalists)
 
-    def trial(self, variant: Variant, estimate: Estimate) -> _Trial:
+    def trial(self, variant: GraphVariant, estimate: Estimate) -> _Trial:
         model = variant.build(estimate)
         arena = estimate.arena_bytes if self._in_sram else None
-        goal = self.shortlist.goal
+        goal = self.ranker.goal
         if arena and goal.minimise != "sram" and (room := self.judge.arena_for(goal, variant.predict(estimate))):
             # Half of any room to spare goes to Vela's buffers, and half to the gaps that its allocator leaves.
             arena += max(room - estimate.peak_bytes, 0) // 2 if room < 2 * estimate.peak_bytes else 0
@@ -101,15 +103,13 @@ class Trials:
 
     def _promise(self, trial: _Trial) -> Key:
         figures = self._rehearsed[trial]
-        return self.shortlist.key(
-            trial.variant.with_tensor_bytes(figures, figures.tensor_bytes + trial.variant.gap_bytes)
-        )
+        return self.ranker.key(trial.variant.with_tensor_bytes(figures, figures.tensor_bytes + trial.variant.gap_bytes))
 
     def _proposals(self, bar: Key) -> list[_Trial]:
-        self.shortlist.grade()
+        self.ranker.grade()
         found: list[Proposal] = []
         for margin in _MARGINS:
-            proposal = self.shortlist.best(margin=margin, but=self._tried)
+            proposal = self.ranker.best(margin=margin, but=self._tried)
             if proposal.identity not in self._tried and _beats(proposal.key, bar):
                 self._tried.add(proposal.identity)
                 found.append(proposal)
@@ -117,7 +117,7 @@ class Trials:
 
     def _with_more_room(self) -> list[_Trial]:
         """A plan that is a little too slow may only lack room for its weight buffers."""
-        goal, known = self.shortlist.goal, [*self._rehearsed.values(), *(c.figures for c in self.candidates)]
+        goal, known = self.ranker.goal, [*self._rehearsed.values(), *(c.figures for c in self.candidates)]
         fitting = min((figures.tensor_bytes for figures in known if goal.fits(figures)), default=None)
         missed = [t for t in self._waiting() if 0 < goal.excess(self._rehearsed[t]) < _NEAR_MISS and t.arena_bytes]
         if goal.minimise != "sram" or not missed:
@@ -135,7 +135,7 @@ class Trials:
             return []
         return [replace(trial, arena_bytes=round(trial.arena_bytes * share)) for share in (0.9, 0.75)]
 
-    def _rehearse(self, trials: Sequence[_Trial]) -> bool:
+    def _compile_without_allocation(self, trials: Sequence[_Trial]) -> bool:
         judge = self.judge
         base = replace(judge.base, allocator="LinearAlloc") if self._in_sram else judge.base
         hasty = Judge(

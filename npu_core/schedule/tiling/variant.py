@@ -3,11 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
-from npu_core.estimate import Candidate, Figures, Judge, Rewrite
+from npu_core.estimate import Candidate, Figures, Judge
 from npu_core.graph import Model, Operator
 from npu_core.schedule.tiling.costs import costs_of, cpu_operators
 from npu_core.schedule.tiling.emit import apply_plan
-from npu_core.schedule.tiling.execution_order import flow_of
+from npu_core.schedule.tiling.execution_order import execution_order_of
 from npu_core.schedule.tiling.nodes import extents
 from npu_core.schedule.tiling.plan import Halo, Segment
 from npu_core.schedule.tiling.planner import Estimate, Planner
@@ -19,12 +19,12 @@ _CROWDING_SHARE = 0.005
 _AXIS_NAMES = ("rows", "columns", "channels")
 
 
-class Variant:
+class GraphVariant:
     def __init__(self, model: Model, profile: Candidate, judge: Judge, step_price_cycles: float) -> None:
         """`profile` is the build of `model` with ample memory."""
         model = order_operands(model)
         self.model, self.profile, self.target = model, profile, judge.target
-        self.flow = flow_of(model.graph, cpu_operators(model.graph, profile.build))
+        self.flow = execution_order_of(model.graph, cpu_operators(model.graph, profile.build))
         costs = costs_of(self.flow, profile.build, judge.target)
         self.planner = Planner(self.flow, costs, step_price_cycles, _CROWDING_SHARE * profile.build.cycles)
         self.estimates = self.planner.frontier()
@@ -71,10 +71,10 @@ class Variant:
         """`result` with the list of what was done to it."""
         segments = estimate.plan.segments
         if not segments:
-            return with_rewrite(self.profile, result, "operand_order", "The longer of two branches runs first")
+            return result.rewritten_from(self.profile, "operand_order", "The longer of two branches runs first")
         text = "; ".join(self._describe(segment) for segment in segments[:3])
         text += f"; and {len(segments) - 3} more" if len(segments) > 3 else ""
-        return with_rewrite(self.profile, result, "tiling", f"Inner tensors are held a tile at a time: {text}")
+        return result.rewritten_from(self.profile, "tiling", f"Inner tensors are held a tile at a time: {text}")
 
     def _describe(self, segment: Segment) -> str:
         first, last = (self.flow.nodes[position] for position in (segment.first, segment.last))
@@ -109,9 +109,3 @@ class Variant:
 def _grown(figures: Figures, memory: str, size: int) -> Figures:
     sram, dram = (size * (memory == name) for name in ("Sram", "Dram"))
     return replace(figures, sram_bytes=figures.sram_bytes + sram, dram_bytes=figures.dram_bytes + dram)
-
-
-def with_rewrite(before: Candidate, after: Candidate, name: str, description: str) -> Candidate:
-    old, new = before.figures, after.figures
-    saved = old.sram_bytes - new.sram_bytes, old.cycles - new.cycles, old.flash_bytes - new.flash_bytes
-    return replace(after, rewrites=(*before.rewrites, Rewrite(name, description, *saved)))

@@ -11,15 +11,15 @@ from ethosu.vela.operation import NpuBlockType
 
 from npu_core.hardware.blocks import Operand, Workload, find_block, fit_block, microblock, required_layout
 from npu_core.hardware.operations import Kernel, Kind, Upscale, Volume
-from npu_core.hardware.payload import Family, NpuConfig
 from npu_core.support.errors import InputError
 from npu_core.target import resolve_target
+from npu_core.target.npu import Family, Npu
 from npu_core.vela import Compiler, VelaOptions
 from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_model, corpus_names
 from tests.support.streams import operations
 
-CONFIGS = [NpuConfig(Family.U55, macs) for macs in (32, 64, 128, 256)] + [NpuConfig(Family.U65, m) for m in (256, 512)]
+CONFIGS = [Npu(Family.U55, macs) for macs in (32, 64, 128, 256)] + [Npu(Family.U65, m) for m in (256, 512)]
 every_npu = pytest.mark.parametrize("config", CONFIGS, ids=lambda config: config.name)
 VELA_KINDS = {
     Kind.CONVOLUTION: NpuBlockType.ConvolutionMxN,
@@ -85,7 +85,7 @@ def test_what_the_npu_cannot_take_is_refused():
     for block in (Volume(1, 2, 8), Volume(2, 2, 4), Volume(0, 2, 8), Volume(2, 2, 136)):
         assert fit_block(CONFIGS[3], work, block) is None
     with pytest.raises(InputError, match="no SHRAM"):
-        find_block(NpuConfig(Family.U85, 256), work)
+        find_block(Npu(Family.U85, 256), work)
     with pytest.raises(InputError, match="8, 16 or 32"):
         replace(work, ifm_bits=4)
 

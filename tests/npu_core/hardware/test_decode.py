@@ -42,7 +42,7 @@ def test_a_convolution_decodes_to_its_own_geometry(name):
         assert (part.kind, part.ifm.shape, part.shape[:2]) == (Kind.CONVOLUTION, (9, 12, 5), (5, 12))
         assert (part.kernel, part.padding) == (Kernel(3, 2, 2, 1), Padding(1, 0, 1, 1))
         assert part.activation.minimum == part.ofm.zero_point
-        assert len(part.weights.streams) == program.config.cores
+        assert len(part.weights.streams) == program.config.weight_streams
 
 
 def test_u85_chains_are_decoded():

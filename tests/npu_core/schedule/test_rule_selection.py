@@ -32,14 +32,14 @@ def one_of_each():
     return builder.build(large, builder.unary("RELU", builder.input((1, 32, 32, 16))))
 
 
-def twice(scene, operator):
+def twice(context, operator):
     out = Replacement(operator)
     once = out.repeat(operator, operator.inputs, operator.output.shape)
     return out.edit(out.add("MAX_POOL_2D", [once], out.tensor(once), POINT), "a needless pass")
 
 
-def either(scene, operator):
-    return twice(scene, operator) if operator.kind == "RELU" else separable_maximum.RULE.rewrite(scene, operator)
+def either(context, operator):
+    return twice(context, operator) if operator.kind == "RELU" else separable_maximum.RULE.rewrite(context, operator)
 
 
 POINT = make_options("Pool2D", filterHeight=1, filterWidth=1, strideH=1, strideW=1)
@@ -71,7 +71,7 @@ def test_a_rule_that_loses_is_dropped():
 
 
 def test_a_rule_that_vela_fails_on_is_dropped_and_noted(caplog):
-    def malformed(scene, operator):
+    def malformed(context, operator):
         result = Replacement(operator).tensor(operator.output, quantisation=Quantisation.of(9.0))
         shape = Tensor.constant("shape", result.shape, np.int32)
         return Edit(
@@ -90,7 +90,7 @@ def test_a_rule_that_vela_fails_on_is_dropped_and_noted(caplog):
 
 
 def test_a_rule_that_fails_is_dropped_and_noted(caplog):
-    broken = LocalRule("broken", "Fails", {"RELU"}, lambda scene, operator: operator.inputs[5])
+    broken = LocalRule("broken", "Fails", {"RELU"}, lambda context, operator: operator.inputs[5])
     assert [step.rule for step in select(one_of_each(), rules=[broken, separable_maximum.RULE])] == [
         "separable_maximum"
     ]
@@ -107,7 +107,7 @@ def test_a_rule_that_costs_flash_is_dropped_when_flash_is_the_objective():
 def test_a_gain_that_only_vela_sees_is_dropped():
     """Vela charges a broadcast operand for every value; the NPU fetches it once for each block."""
 
-    def staged(scene, operator):
+    def staged(context, operator):
         out, (x, constant) = Replacement(operator), operator.inputs
         copy = out.add("MAXIMUM", [constant, constant], out.tensor(constant))
         return out.edit(out.repeat(operator, [x, copy], x.shape), "")

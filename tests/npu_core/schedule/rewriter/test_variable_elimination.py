@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from npu_core.schedule.rewriter.variable_elimination import least_sum
+from npu_core.schedule.rewriter.variable_elimination import minimise_sum
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -18,11 +18,11 @@ def test_it_agrees_with_brute_force(seed):
     def total(choices):
         return sum(costs[tuple(choices[variable] for variable in scope)] for scope, costs in tables)
 
-    assert total(least_sum(tables)) == pytest.approx(min(map(total, np.ndindex(*sizes))))
+    assert total(minimise_sum(tables)) == pytest.approx(min(map(total, np.ndindex(*sizes))))
 
 
 def test_a_tangle_still_gets_a_choice_no_worse_than_the_first():
     random = np.random.default_rng(0)
     tables = [([a, b], random.random((8, 8))) for a in range(12) for b in range(a)]
-    choices = least_sum(tables)
+    choices = minimise_sum(tables)
     assert sum(costs[choices[a], choices[b]] for (a, b), costs in tables) < sum(costs[0, 0] for _, costs in tables)

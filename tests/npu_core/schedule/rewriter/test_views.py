@@ -8,7 +8,7 @@ from npu_core.graph.compare import same_outputs
 from npu_core.schedule.layout import Layout
 from npu_core.schedule.layout_cost import FeatureMap
 from npu_core.schedule.rewriter.emit import Replacement, divisors
-from npu_core.schedule.rewriter.rule import Scene
+from npu_core.schedule.rewriter.rule import RewriteContext
 from npu_core.schedule.rewriter.views import view_shape, viewable
 from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
@@ -29,7 +29,7 @@ def test_a_convolution_is_exact_in_every_pair_of_views_that_it_accepts(seed, dty
     for depth_in, pixels in product(divisors(24 * x.shape[3], 12), (1, 2, 4)):
         model = read_model(original)
         (operator,) = model.graph.operators
-        node = viewable(Scene(model.graph, judge_for(target).target), operator)
+        node = viewable(RewriteContext(model.graph, judge_for(target).target), operator)
         source, result = view_shape(x, depth_in), view_shape(y, pixels * y.shape[3])
         if np.isfinite(
             node.cycles(judge_for(target).target, [FeatureMap(source, Layout.NHWC)], FeatureMap(result, Layout.NHWC))

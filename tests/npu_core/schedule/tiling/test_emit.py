@@ -7,7 +7,7 @@ from npu_core.graph.compare import interface_difference, same_outputs
 from npu_core.graph.options import make_options
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.emit import apply_plan
-from npu_core.schedule.tiling.execution_order import flow_of
+from npu_core.schedule.tiling.execution_order import execution_order_of
 from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
 from npu_core.simulate.verify import verify
 from npu_core.target import resolve_target
@@ -17,7 +17,7 @@ from tests.support.tilings import DTYPES, random_graph, random_plan
 
 
 def tiled_whole(model, *tilings, axis=0):
-    flow = flow_of(model.graph)
+    flow = execution_order_of(model.graph)
     return apply_plan(model, flow, Plan((Segment(0, len(flow.nodes) - 1, tilings, axis),)))
 
 
@@ -36,7 +36,7 @@ def products(model):
 @pytest.mark.parametrize("seed", range(90))
 def test_any_tiling_of_any_graph_gives_the_same_bits(seed):
     model = random_graph(seed, DTYPES[seed % 3])
-    before, flow = write_model(model), flow_of(model.graph)
+    before, flow = write_model(model), execution_order_of(model.graph)
     tiled = write_model(apply_plan(model, flow, random_plan(flow, seed)))
     assert same_outputs(before, tiled, count=2)
     assert interface_difference(model.graph, read_model(tiled).graph) is None
@@ -50,7 +50,7 @@ def test_any_tiling_of_any_graph_gives_the_same_bits(seed):
 def test_the_npu_computes_the_same_from_tiles(target, seed):
     judge, model = Judge(resolve_target(target)), random_graph(seed, DTYPES[seed // 3 % 3], blocks=3)
     stock = judge.judge(write_model(model))
-    flow = flow_of(model.graph, cpu_operators(model.graph, stock.build))
+    flow = execution_order_of(model.graph, cpu_operators(model.graph, stock.build))
     tiled = judge.judge(write_model(apply_plan(model, flow, random_plan(flow, seed))), VelaOptions("Size"))
     expected, found = (verify(None, candidate.build.compiled) for candidate in (stock, tiled))
     assert tiled.figures.cpu_operators == stock.figures.cpu_operators

@@ -8,7 +8,7 @@ from npu_core.graph import write_model
 from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.pareto_sets import Style
 from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
-from npu_core.schedule.tiling.variant import Variant
+from npu_core.schedule.tiling.variant import GraphVariant
 from npu_core.target import resolve_target
 from npu_core.vela import VelaOptions
 from tests.support.builder import GraphBuilder
@@ -23,7 +23,7 @@ def judge():
 
 
 def variant_of(model, judge):
-    return Variant(model, judge.judge(write_model(model)), judge, PRICE)
+    return GraphVariant(model, judge.judge(write_model(model)), judge, PRICE)
 
 
 def residual_block():
@@ -37,14 +37,14 @@ def partitions(count):
         yield list(pairwise([0, *(at + 1 for at, cut in enumerate(cuts) if cut), count]))
 
 
-def cheapest_by_brute_force(offers, limit):
+def cheapest_by_brute_force(options, limit):
     def segment(first, stop):
         entries = [
-            pair for o in offers[stop - 1] if o.menu.first == first for pair in zip(o.peak_bytes, o.cost, strict=True)
+            pair for o in options[stop - 1] if o.menu.first == first for pair in zip(o.peak_bytes, o.cost, strict=True)
         ]
         return min((cost for peak, cost in entries if int(peak) <= limit), default=np.inf)
 
-    return min(sum(segment(*span) for span in partition) for partition in partitions(len(offers)))
+    return min(sum(segment(*span) for span in partition) for partition in partitions(len(options)))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -55,7 +55,7 @@ def test_every_point_of_the_frontier_is_the_cheapest_of_all_partitions(judge, se
     assert all(a.peak_bytes < b.peak_bytes and planner.cost(a) > planner.cost(b) for a, b in pairwise(frontier))
     for estimate in frontier[:: max(len(frontier) // 4, 1)]:
         assert [at for part in estimate.parts for at in part.segment.positions] == list(range(len(planner.flow.nodes)))
-        cheapest = cheapest_by_brute_force(planner.offers(frozenset()), estimate.peak_bytes)
+        cheapest = cheapest_by_brute_force(planner.options(frozenset()), estimate.peak_bytes)
         assert planner.cost(estimate) <= cheapest + len(estimate.parts) * (PRICE + 1)
 
 
