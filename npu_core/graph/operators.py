@@ -35,7 +35,7 @@ class Trait(Flag):
     CONTROL_FLOW = auto()
     """It runs other subgraphs."""
     STATE = auto()
-    """It names, reads or writes a resource variable."""
+    """It keeps state between inferences: in a resource variable, a table or a random generator."""
     ON_NPU = auto()
     """Vela can place it on every Ethos-U, where its types and shapes allow."""
     COMPOSITE = auto()
@@ -93,8 +93,10 @@ OPERATORS: dict[str, OperatorSpec] = {
     **_rows(Trait.SLICE | Trait.MOVE | _NPU, "SLICE STRIDED_SLICE SPLIT SPLIT_V UNPACK"),
     **_rows(Trait.MOVE | _NPU, "CONCATENATION PACK TILE TRANSPOSE PAD PADV2 MIRROR_PAD REVERSE_V2"),
     **_rows(Trait.MOVE, "SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND BATCH_TO_SPACE_ND GATHER BROADCAST_TO"),
-    **_rows(Trait.CONTROL_FLOW, "IF WHILE CALL_ONCE"),
+    **_rows(Trait.CONTROL_FLOW, "IF WHILE CALL CALL_ONCE STABLEHLO_COMPOSITE STABLEHLO_WHILE STABLEHLO_CASE"),
     **_rows(Trait.STATE, "VAR_HANDLE READ_VARIABLE ASSIGN_VARIABLE"),
+    **_rows(Trait.STATE, "HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE"),
+    **_rows(Trait.STATE, "RANDOM_UNIFORM RANDOM_STANDARD_NORMAL MULTINOMIAL"),
 }
 
 
@@ -161,6 +163,13 @@ def source_slot(operator: Operator) -> int:
     if operator.kind in WEIGHT_SLOTS:
         return WEIGHT_SLOTS[operator.kind].source
     return 1 if operator.kind == "SPLIT" else 0
+
+
+def is_pure(operator: Operator) -> bool:
+    """Whether the operator is a built-in function of its inputs alone, which it can compute by itself."""
+    if operator.kind == "CUSTOM" or operator.kind in CONTROL_FLOW or operator.kind in STATEFUL:
+        return False
+    return bool(operator.outputs) and not any(tensor.is_variable for tensor in (*operator.inputs, *operator.outputs))
 
 
 _CLAMP_BOUNDS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}

@@ -52,6 +52,10 @@ class ReferenceRunner:
         found = {detail["index"]: tuple(detail["shape"].tolist()) for detail in self._interpreter.get_tensor_details()}
         return [found.get(index, ()) for index in range(count)]
 
+    def output_shapes(self) -> list[tuple[int, ...]]:
+        """The outputs' shapes, as the kernels have worked them out."""
+        return [tuple(detail["shape"].tolist()) for detail in self._interpreter.get_output_details()]
+
     def run(self, inputs: Sequence[Array], tensors: Sequence[int] | None = None) -> list[Array]:
         """The outputs or, with `keep_intermediates`, the `tensors` at these indices of `Graph.declared`."""
         if self._used:

@@ -1,66 +1,63 @@
-"""Tries a model on the reference kernels in a process that can afford to crash.
+"""A first run of a model on the reference kernels, in a process that can afford to crash.
 
 LiteRT trusts its input: on a damaged model its kernels may abort, divide by zero or never return.
 """
 
-import os
 import resource
 import signal
-import warnings
+from collections.abc import Callable
 
 from npu_core.graph.compare import probes_for
-from npu_core.graph.model import Model
+from npu_core.graph.read import read_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.graph.schema import OPAQUE
 from npu_core.support.errors import InputError
+from npu_core.support.process import ChildError, call_in_child
 
-_CPU_SECONDS = 300
+_TIMEOUT_S = 600
 _UNKNOWN_OPERATOR = ("unresolved custom op", "Didn't find op", "Select TensorFlow op", "builtin_code out of range")
+_MODELS_FAULT = frozenset({signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS})
 
 
-def rehearse(data: bytes, model: Model) -> str | None:
-    """Raises if the model is damaged. Otherwise gives None, or why LiteRT declines a model that may be sound."""
+def smoke_test(data: bytes, prepare: Callable[[bytes], bytes] = bytes, timeout_s: float = _TIMEOUT_S) -> str | None:
+    """None, or why LiteRT declines a model that may be sound. `prepare` rewrites the model first, in the child.
+
+    Raises `InputError` if the model is damaged, and `ToolError` for a time-out or a failure of ours.
+    """
     import ai_edge_litert.interpreter  # noqa: F401 (loaded once here, and not again after the child has gone)
 
-    reading, writing = os.pipe()
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # the child takes no thread's lock
-        child = os.fork()
-    if not child:
-        try:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-            resource.setrlimit(resource.RLIMIT_CPU, (_CPU_SECONDS, _CPU_SECONDS))
-            os.write(writing, _attempt(data, model).encode()[:2000])
-        finally:
-            os._exit(0)
-    os.close(writing)
     try:
-        with os.fdopen(reading, "rb") as pipe:
-            said = pipe.read().decode(errors="replace")
-    finally:
-        os.kill(child, signal.SIGKILL)
-        os.waitpid(child, 0)
-    outcome, _, detail = said.partition(":")
-    if outcome not in ("ran", "declined"):
-        fault = detail or "it crashes LiteRT's reference kernels"
-        raise InputError(f"The model is damaged: {fault}. Export it again.")
-    return detail or None
+        return call_in_child("The model's trial run", _attempt, data, prepare, silence_s=timeout_s, fork=True)
+    except ChildError as error:
+        if error.signal_number not in _MODELS_FAULT:
+            raise
+        raise InputError("The model is damaged: it crashes LiteRT's reference kernels. Export it again.") from error
 
 
-def _attempt(data: bytes, model: Model) -> str:
+def _attempt(data: bytes, prepare: Callable[[bytes], bytes]) -> str | None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    data = prepare(data)
+    graph = read_model(data).graph
     try:
         runner = ReferenceRunner(data)
-        runner.run(probes_for(model.graph, count=1))
+        runner.run(probes_for(graph, count=1))
     except InputError as error:
-        return "ran:" if any(phrase in str(error) for phrase in _UNKNOWN_OPERATOR) else f"declined:{error}"
+        return None if any(phrase in str(error) for phrase in _UNKNOWN_OPERATOR) else str(error)
     # The NPU and TFLM take the stored shapes on trust, so figures from wrong ones would be wrong too.
-    written = {tensor for operator in model.graph.operators for tensor in operator.outputs}
-    for tensor, shape in zip(model.graph.declared, runner.shapes(len(model.graph.declared)), strict=True):
-        if tensor in written and tensor.dtype != OPAQUE and _squeezed(shape) != _squeezed(tensor.shape):
-            return (
-                f"damaged:{tensor.name!r} is stored with the shape {list(tensor.shape)}, but comes out as {list(shape)}"
+    producers = graph.producers()
+    for tensor, shape in zip(graph.declared, runner.shapes(len(graph.declared)), strict=True):
+        if tensor not in producers or tensor.dtype == OPAQUE or _squeezed(shape) == _squeezed(tensor.shape):
+            continue
+        if -1 in (tensor.shape_signature or ()):
+            raise InputError(
+                f"The size of {tensor.name!r}, which {producers[tensor].label} writes, depends on the data, but a "
+                "microcontroller plans all its memory in advance. Move that step into the application."
             )
-    return "ran:"
+        raise InputError(
+            f"The model is damaged: {tensor.name!r} is stored with the shape {list(tensor.shape)}, but comes out as "
+            f"{list(shape)}. Export it again."
+        )
+    return None
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

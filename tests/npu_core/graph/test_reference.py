@@ -4,7 +4,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from npu_core.graph import Quantisation, read_model, write_model
 from npu_core.graph.reference import ReferenceRunner
-from npu_core.graph.smoke_test import rehearse
+from npu_core.graph.smoke_test import smoke_test
 from npu_core.support.errors import InputError
 from tests.support.builder import GraphBuilder
 from tests.support.models import classifier
@@ -36,4 +36,4 @@ def test_a_stored_shape_that_is_too_small_is_refused():
     model = read_model(classifier())
     model.graph.operators[0].output.shape = (1, 4, 4, 16)
     with pytest.raises(InputError, match=r"stored with the shape \[1, 4, 4, 16\], but comes out as \[1, 16, 16, 16\]"):
-        rehearse(write_model(model), model)
+        smoke_test(write_model(model))
