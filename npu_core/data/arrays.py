@@ -10,7 +10,10 @@ from typing import IO, Any
 
 import numpy as np
 
+from npu_core.data.class_names import index_classes
+from npu_core.data.geometry import Resize
 from npu_core.data.names import label_column
+from npu_core.data.options import DataOptions
 from npu_core.data.source import Array, Shape, Source, check_read_size, reading
 from npu_core.support.errors import InputError
 
@@ -39,24 +42,33 @@ def _read_header(stream: IO[bytes]) -> _Header:
 
 
 class ArraySource(Source):
-    def __init__(self, path: Path) -> None:
-        self.path, self.files = path, [path]
-        self._zipped = path.suffix.lower() == ".npz"
+    def __init__(self, path: Path, options: DataOptions, *, zipped: bool) -> None:
+        self.path, self.files, self._zipped = path, [path], zipped
         self._headers = {name: self._header(name, size) for name, size in self._sizes().items()}
         if not self._headers:
             raise InputError(f"{path} holds no arrays. Save the samples with numpy.savez(path, x=samples, y=labels).")
-        self._label = label_column(path, list(self._headers)) or self._unnamed_label()
+        self._label = label_column(path, list(self._headers), options.label_columns) or self._unnamed_label()
+        self.choices = options.label_columns
         self.columns = tuple(name for name in self._headers if name != self._label)
         # Small arrays such as class names or a mean often ride along, so the largest one counts the samples.
         self.count = max((self._headers[name] for name in self.columns), key=lambda h: math.prod(h.shape)).count
+        self._named_labels: Array | None = None
+        if self._label and self._headers[self._label].dtype.kind in "US":
+            with self._open(self._label) as stream:
+                names = self._read_whole(self._label, stream).astype(str).reshape(self.count).tolist()
+            indices, self.class_names = index_classes(names, options.class_names, path)
+            self._named_labels = np.array([indices[name] for name in names])
+
+    def is_per_sample(self, column: str) -> bool:
+        return self._headers[column].count == self.count
 
     def targets(self) -> Array | None:
-        if self._label is None:
-            return None
+        if self._label is None or self._named_labels is not None:
+            return self._named_labels
         with self._open(self._label) as stream:
             return self._read_whole(self._label, stream)
 
-    def read(self, column: str, indices: Sequence[int], wanted: Shape) -> Iterator[Array]:
+    def read(self, column: str, indices: Sequence[int], wanted: Shape, resize: Resize) -> Iterator[Array]:
         header = self._usable(column)
         check_read_size(header.sample_bytes, f"One sample of {self.path}")
         with self._open(column) as stream:
@@ -88,7 +100,7 @@ class ArraySource(Source):
 
     def _usable(self, name: str) -> _Header:
         header = self._headers[name]
-        if header.dtype.kind not in "biuf":
+        if header.dtype.kind not in ("biufUS" if name == self._label else "biuf"):
             held = "pickled objects, which can run code when loaded" if header.dtype.hasobject else header.dtype
             raise InputError(
                 f"The array {name} of {self.path} holds {held}. "

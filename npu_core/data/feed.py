@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from npu_core.data.preprocessing import Preprocessing
 from npu_core.data.source import Array, Shape
 from npu_core.graph import Tensor
 from npu_core.support.errors import InputError
@@ -26,7 +27,7 @@ class Feed:
 
     path: Path
     tensor: Tensor
-    input_scale: float
+    preprocessing: Preprocessing
     #: Whether an array of the input's own integer type is taken as it is.
     accepts_quantised: bool
 
@@ -35,11 +36,11 @@ class Feed:
         have, want = _without_ones(sample.shape), _without_ones(shape)
         if have == want or (len(want) == 1 and sample.size == want[0]):
             return sample.reshape(shape)
-        if len(have) == 3 and (*have[1:], have[0]) == want:
-            remedy = "They are channels-first (NCHW): save x.transpose(0, 2, 3, 1), which is NHWC."
-        elif len(have) == 3 and (have[2], *have[:2]) == want:
-            remedy = "The model is channels-first (NCHW): save x.transpose(0, 3, 1, 2)."
-        elif _without_ones((count, *have)) == want:
+        if len(shape) == 4 and sample.ndim >= 3 and math.prod(sample.shape[:-3]) == 1:
+            for order in ((1, 2, 0), (2, 0, 1)):  # NCHW samples for an NHWC model, and the other way round
+                if (moved := sample.reshape(sample.shape[-3:]).transpose(order)[None]).shape == shape:
+                    return moved
+        if _without_ones((count, *have)) == want:
             remedy = "The file seems to be one sample with no sample axis: save x[None], or stack several."
         elif sorted(have) == sorted(want):
             remedy = "The axes are in another order: transpose them to the model's."
@@ -55,7 +56,8 @@ class Feed:
     def is_ready(self, stored: Array) -> bool:
         """Whether the stored integers go in as they are."""
         own_type = stored.dtype.kind in "iu" and stored.dtype.name == self.tensor.dtype.name
-        return own_type and self.accepts_quantised
+        are_pixels = stored.dtype == np.uint8 and self.preprocessing.normalises
+        return own_type and self.accepts_quantised and not are_pixels
 
     def convert(self, stored: Array) -> Array:
         dtype = self.tensor.dtype
@@ -74,6 +76,13 @@ class Feed:
         limits, ready = np.iinfo(self.tensor.dtype), self.is_ready(stored)
         levels = stored if ready else self._levels(stored)
         span = limits.max - limits.min
+        is_prepared = self.preprocessing.scale != 1 or self.preprocessing.normalises
+        if ready and is_prepared and self.tensor.quantisation and np.abs(self._levels(stored) - stored).max() > 2:
+            raise InputError(
+                f"{self.path} has the type of the model's input {self.tensor.name}, so it counts as already quantised, "
+                "and --input-scale would have no effect. Leave that out; or, if the values are not quantised, save "
+                "them as float32 or give --input-mean too."
+            )
         margin = _CLIPPING_MARGIN * span
         clipped = int(np.count_nonzero((levels < limits.min - margin) | (levels > limits.max + margin)))
         clipped_share = clipped / max(int(np.count_nonzero(stored)), clipped, 1)
@@ -96,12 +105,16 @@ class Feed:
             )
         scale, zero_point = self._grid()
         low, high = (limits.min - zero_point) * scale, (limits.max - zero_point) * scale
-        least, most = sorted((float(stored.min()) * self.input_scale, float(stored.max()) * self.input_scale))
-        remedy = "Preprocess the samples as in training"
-        if most > least and (least < 0) == (low < -_CLIPPING_MARGIN * (high - low)):
-            remedy += f", or set --input-scale: about {self.input_scale * (high - low) / (most - least):.3g} would fit"
+        real, input_scale = self._real(stored), self.preprocessing.scale
+        least, most, remedy = float(real.min()), float(real.max()), "Preprocess the samples as in training"
+        if self.preprocessing.normalises:
+            remedy = "Check --input-mean and --input-std, which apply after --input-scale"
+        elif most > least and (least < 0) == (low < -_CLIPPING_MARGIN * (high - low)):
+            remedy += f", or set --input-scale: about {input_scale * (high - low) / (most - least):.3g} would fit"
+        else:
+            remedy += ", with --input-scale, --input-mean and --input-std"
         return (
-            f"The values of {self.path} run from {least:.4g} to {most:.4g} with --input-scale {self.input_scale:.4g}, "
+            f"The values of {self.path} run from {least:.4g} to {most:.4g} with --input-scale {input_scale:.4g}, "
             f"but the range of the model's input {name} is {low:.4g} to {high:.4g}: {fault}. {remedy}."
         )
 
@@ -111,7 +124,7 @@ class Feed:
 
     def _real(self, stored: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
-            real = (stored if stored.dtype == np.float32 else stored.astype(np.float64)) * self.input_scale
+            real = self.preprocessing.real(stored, self.tensor.shape)
         if not (abs(real) <= np.finfo(np.float32).max).all():
             raise InputError(f"{self.path} contains NaN or infinite values. Remove or repair those samples.")
         return real

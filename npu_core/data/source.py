@@ -4,11 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
 from npu_core.support.errors import InputError
+
+if TYPE_CHECKING:
+    from npu_core.data.geometry import Resize
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -25,16 +28,38 @@ class Source(ABC):
     count: int
     #: The columns that could feed a model, which leaves out the labels.
     columns: tuple[str, ...]
-    #: Set when the labels are positions in a sorted list of names.
+    #: Set when the labels are positions in a list of names.
     class_names: tuple[str, ...] = ()
+    #: Set when the labels are places in images, which `annotations` gives.
+    annotation: Literal["boxes", "masks"] | None = None
+    #: Why what may be labels could not be read as such. Evaluation refuses that, but calibration can do without.
+    unread_labels: str | None = None
+    #: Whether the samples are image files.
+    has_images: bool = False
+    #: Whether the samples are made of the rows of a table.
+    has_rows: bool = False
+    #: What the options made of the files, where they made a difference.
+    choices: tuple[object, ...] = ()
 
     @abstractmethod
     def targets(self) -> Array | None:
         """The expected answers as they are stored, one for each sample."""
 
     @abstractmethod
-    def read(self, column: str, indices: Sequence[int], wanted: Shape) -> Iterator[Array]:
+    def read(self, column: str, indices: Sequence[int], wanted: Shape, resize: "Resize") -> Iterator[Array]:
         """Yield the samples at ascending `indices`. Formats that store no shape, and images, take on `wanted`."""
+
+    def annotations(self, indices: Sequence[int], wanted: Shape, resize: "Resize") -> Iterator[Any]:
+        """Yield each image's `Boxes` or mask, moved as `read` moves the image."""
+        raise NotImplementedError
+
+    def is_per_sample(self, column: str) -> bool:
+        """Whether the column has an entry for each sample, as labels would."""
+        return True
+
+    def identity(self, file: Path) -> bytes:
+        """What a digest holds of a file's name: nothing that depends on where the data set is."""
+        return bytes(file.relative_to(self.path))
 
 
 @contextmanager
@@ -44,6 +69,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except InputError:
         raise
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} cannot be read as {kind}: it is not UTF-8 text. Save it as UTF-8.") from error
     except Exception as error:
         raise InputError(
             f"{path} cannot be read as {kind}: {str(error) or type(error).__name__}. "

@@ -6,15 +6,17 @@ import math
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import google_crc32c
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from npu_core.data.example import TENSOR_TYPES, message_class
+from npu_core.data.geometry import Resize
 from npu_core.data.images import decode_image
 from npu_core.data.names import label_column
+from npu_core.data.options import DataOptions
 from npu_core.data.source import Array, Shape, Source, check_read_size, reading
 from npu_core.support.errors import InputError
 
@@ -34,12 +36,22 @@ def masked_checksum(data: bytes) -> bytes:
     return struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF)
 
 
+def starts_with_record(start: bytes) -> bool:
+    return start[8:12] == masked_checksum(start[:8])
+
+
+def _open(file: Path) -> IO[bytes] | gzip.GzipFile:
+    with file.open("rb") as stream:
+        start = stream.read(12)
+    return gzip.open(file) if start.startswith(b"\x1f\x8b") and not starts_with_record(start) else file.open("rb")
+
+
 def _records(file: Path) -> Iterator[bytes]:
     """Each record is its length, that length's checksum, its bytes and their checksum."""
-    with reading(file, _KIND), gzip.open(file) if file.suffix.lower() == ".gz" else file.open("rb") as stream:
+    with reading(file, _KIND), _open(file) as stream:
         while length := stream.read(8):
             if stream.read(4) != masked_checksum(length):
-                raise ValueError("a record's length fails its checksum (the name of a gzip file must end in .gz)")
+                raise ValueError("a record's length fails its checksum")
             size_bytes = int.from_bytes(length, "little")
             check_read_size(size_bytes, f"One record of {file}")
             record = stream.read(size_bytes)
@@ -64,23 +76,25 @@ def _serialised_tensor(data: bytes) -> Array | None:
 
 
 class RecordSource(Source):
-    def __init__(self, path: Path, files: Sequence[Path]) -> None:
+    def __init__(self, path: Path, files: Sequence[Path], options: DataOptions) -> None:
         self.path, self.files = path, files
         self.count = sum(1 for _ in self._all_records())
         with reading(path, _KIND):
             names = sorted(_features(next(self._all_records(), b"")))
         if self.count and not names:
             raise InputError(f"The records of {path} have no features. Write each sample as a tf.train.Example.")
-        self._label = label_column(path, names)
+        self._label = label_column(path, names, options.label_columns)
+        self.choices = options.label_columns
         self.columns = tuple(name for name in names if name != self._label)
 
     def targets(self) -> Array | None:
         if self._label is None:
             return None
         with reading(self.path, _KIND):
-            return np.stack([np.atleast_1d(value.squeeze()) for value in self.read(self._label, range(self.count), ())])
+            labels = self.read(self._label, range(self.count), (), "stretch")
+            return np.stack([np.atleast_1d(value.squeeze()) for value in labels])
 
-    def read(self, column: str, indices: Sequence[int], wanted: Shape) -> Iterator[Array]:
+    def read(self, column: str, indices: Sequence[int], wanted: Shape, resize: Resize) -> Iterator[Array]:
         chosen = set(indices)
         with reading(self.path, _KIND):
             for index, record in enumerate(self._all_records()):
@@ -88,18 +102,18 @@ class RecordSource(Source):
                     feature = _features(record).get(column)
                     if feature is None:
                         raise InputError(f"Record {index} of {self.path} has no {column}. Give it to every record.")
-                    yield self._decode(column, feature, wanted)
+                    yield self._decode(column, feature, wanted, resize)
 
     def _all_records(self) -> Iterator[bytes]:
         for file in self.files:
             yield from _records(file)
 
-    def _decode(self, column: str, feature: Any, wanted: Shape) -> Array:
+    def _decode(self, column: str, feature: Any, wanted: Shape, resize: Resize) -> Array:
         values: Array
         if feature.bytes_list.value:
             data = feature.bytes_list.value[0]
             if data.startswith(_IMAGE_SIGNATURES):
-                return decode_image(io.BytesIO(data), wanted, self.path)
+                return decode_image(io.BytesIO(data), wanted, resize, self.path)
             if (tensor := _serialised_tensor(data)) is not None:
                 return tensor
             if not column.lower().startswith(("image", "img")) or len(data) != math.prod(wanted):

@@ -1,36 +1,71 @@
 """The proof that the shipped model is accurate enough."""
 
-from npu_core.accuracy import Z_95
+from collections.abc import Iterator
+
+from npu_core.support.metrics import PERCENT
+from npu_gate.checks import data, fidelity, samples
 from npu_gate.checks.evidence import Evidence
-from npu_gate.checks.limits import violation_of
+from npu_gate.checks.measurement import Measurement
 from npu_gate.checks.proof import Finding, Proof
 from npu_gate.report import model as report
+from npu_gate.settings import Settings
+
+_Z_95 = 1.96
 
 
 def _prove(evidence: Evidence, draft: report.Report) -> Finding | None:
-    context, work = evidence.context, evidence.artifact
-    if context.evaluation is None or evidence.mismatches:
+    if evidence.context.evaluation is None or evidence.mismatches:
         return None
-    from npu_gate.workspace.accuracy import AccuracyEvaluator
+    measured, settings = Measurement.of(evidence, draft), evidence.context.settings
+    accuracy = measured.evaluator.record(measured.model, compiled=measured.is_compiled)
+    if settings.show_images:
+        from npu_gate.workspace.examples import detection_examples
 
-    settings, evaluator, budgets = context.settings, AccuracyEvaluator(context, context.evaluation, work), []
-    if work.model is None or draft.verification.status == "differs":
-        accuracy = evaluator.record(evidence.data, compiled=True)
-    else:
-        accuracy = evaluator.record(work.model)
-    figures = draft.figures.model_copy(update={"accuracy": accuracy.value})
-    if (least := settings.min_accuracy) is not None:
-        close = bool(accuracy and accuracy.interval and accuracy.interval[0] < least < accuracy.interval[1])
-        budgets.append(
-            report.Budget(budget="accuracy", limit=least, actual=figures.accuracy, is_minimum=True, within_error=close)
-        )
+        examples = detection_examples(measured.evaluator, measured.work, measured.model, compiled=measured.is_compiled)
+        accuracy = accuracy.model_copy(update={"examples": examples})
+    budgets = tuple(_budgets(accuracy, settings))
+    violations = tuple(_violation(budget, accuracy) for budget in budgets if not budget.met)
+    records = {"accuracy": accuracy, "figures": draft.figures.model_copy(update={"accuracy": accuracy.percent})}
+    return Finding(accuracy.sentence(), violations, budgets, records)
+
+
+def _budgets(accuracy: report.Accuracy, settings: Settings) -> Iterator[report.Budget]:
+    unit = None if accuracy.unit == PERCENT else accuracy.unit
+    for name, limit in (("accuracy", settings.min_accuracy), ("error", settings.max_error)):
+        if limit is not None:
+            yield report.Budget(
+                budget=name,
+                limit=limit,
+                actual=accuracy.value,
+                unit=accuracy.unit if name == "error" else unit,
+                is_minimum=name == "accuracy",
+                within_error=bool(accuracy.interval and accuracy.interval[0] < limit < accuracy.interval[1]),
+            )
     if (most := settings.max_accuracy_drop) is not None:
-        drop, error = (accuracy.drop, accuracy.drop_error) if accuracy else (None, None)
-        close = drop is not None and abs(most - drop) < Z_95 * (error or 0)
-        budgets.append(report.Budget(budget="accuracy_drop", limit=most, actual=drop, within_error=close))
-    violations = tuple(violation_of(b, "It could not be measured on this file.") for b in budgets if not b.met)
-    records = {"accuracy": accuracy, "figures": figures}
-    return Finding(f"Measured on {accuracy.samples:,} samples.", violations, tuple(budgets), records)
+        drop = accuracy.drop
+        is_close = drop is not None and abs(most - drop) < _Z_95 * (accuracy.drop_error or 0)
+        yield report.Budget(budget="accuracy_drop", limit=most, actual=drop, unit=unit, within_error=is_close)
 
 
-PROOFS = (Proof("accuracy", "The shipped model is as accurate as was asked.", _prove),)
+def _violation(budget: report.Budget, accuracy: report.Accuracy) -> report.Violation:
+    is_drop = budget.budget == "accuracy_drop"
+    title = {"accuracy": "Accuracy", "error": "Error", "accuracy_drop": "Accuracy drop"}[budget.budget]
+    shown = accuracy.format_drop if is_drop else accuracy.format
+    limit = f"the budget of {shown(budget.limit)}"
+    if budget.actual is None or budget.headroom is None:
+        excess, message = None, f"{title}: unknown, so it cannot be held to {limit}. A compiled file has no original."
+    else:
+        excess, side = -budget.headroom, "under" if budget.is_minimum else "over"
+        message = f"{title}: {shown(budget.actual)} is {accuracy.format_drop(excess)} {side} {limit}."
+        message += f" The metric is {accuracy.title}." * (accuracy.metric not in ("top1", "custom"))
+    return report.Violation(
+        budget=budget.budget, limit=budget.limit, actual=budget.actual, excess=excess, message=message
+    )
+
+
+PROOFS = (
+    *data.PROOFS,
+    *samples.PROOFS,
+    Proof("accuracy", "The shipped model is as accurate as was asked.", _prove),
+    *fidelity.PROOFS,
+)

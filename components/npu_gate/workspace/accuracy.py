@@ -1,128 +1,168 @@
-"""Measures a model's accuracy on the evaluation data, against the model as it was given."""
+"""Measures a model's accuracy on a data set, against the labels and against the model as it was given."""
 
-import importlib
-import importlib.util
-import io
 import logging
-import sys
-from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator
 from functools import cached_property
-from pathlib import Path
+from itertools import repeat
 
 import numpy as np
 
-from npu_core.accuracy import Accuracy, UserMetric, measure_accuracy
 from npu_core.data import Dataset
-from npu_core.graph import Array, Graph, read_model
-from npu_core.graph.reference import ReferenceRunner
 from npu_core.support.errors import InputError
-from npu_gate.report import model as report
+from npu_core.support.metrics import SIGNAL
+from npu_core.tasks import Accuracy, Comparison, Task, TaskOptions, choose_task
+from npu_core.tasks.accuracy import Figure
+from npu_core.tasks.custom import Custom
+from npu_core.tasks.sample_size import too_few_samples
+from npu_core.tasks.task import Truth
+from npu_core.tasks.user_code import is_code
+from npu_gate.report.model import accuracy as report
+from npu_gate.settings import Settings
+from npu_gate.settings.groups.accuracy import check_limit
 from npu_gate.workspace.artifact import ModelArtifact
-from npu_gate.workspace.cache import cached, cached_bytes
+from npu_gate.workspace.cache import cached
 from npu_gate.workspace.context import Context
+from npu_gate.workspace.inference import Inference
 
 log = logging.getLogger(__name__)
 
-Run = Callable[[Sequence[Array]], list[Array]]
-_BATCH_BYTES = 8 * 2**20
-_CACHED_VALUES = 2**23
+_LISTED_PARTS = 10
+
+
+def task_options(settings: Settings) -> TaskOptions:
+    return TaskOptions(settings.task, settings.head, settings.metric)
 
 
 class AccuracyEvaluator:
-    """A vendor's compiled file has no original, and can be measured only against labels."""
+    """A vendor's compiled file has no original, and can be measured only against labels.
 
-    def __init__(self, context: Context, data: Dataset, work: ModelArtifact) -> None:
-        self.context, self.original, self.original_is_float = context, work.original, work.came_as_float
-        self.data = data.as_real_values() if self.original_is_float else data
+    Data that `is_calibration` was not given to be judged on: its labels are used only where they leave no doubt, and
+    the user's metric and budgets do not apply to it.
+    """
+
+    def __init__(self, context: Context, data: Dataset, work: ModelArtifact, *, is_calibration: bool = False) -> None:
+        self.context, self.inference, self._is_calibration = context, Inference(context, data, work), is_calibration
+        self.data, self.original, settings = self.inference.data, work.original, context.settings
+        self._options = TaskOptions(settings.task, settings.head) if is_calibration else task_options(settings)
+        self._measured: dict[bytes, Accuracy] = {}
+
+    @cached_property
+    def task(self) -> Task:
+        """Refuses labels that cannot be used, and budgets that the metric cannot meet."""
+        graph, options = self.inference.graph, self._options
+        if self._is_calibration:
+            return choose_task(graph, self.data, options, strict=False)
+        self.data.check_nothing_unread(graph)
+        task = choose_task(graph, self.data, options)
+        if self.original is None and not task.metrics:
+            raise InputError("A compiled model has no original to compare with. Give evaluation data with labels.")
+        if self.context.settings.show_images and task.head is None:
+            raise InputError("--show-images draws a detector's boxes, so it needs --head.")
+        _check_budgets(self.context.settings, task, self.data)
+        return task
 
     def measure(self, model: bytes, *, compiled: bool = False) -> Accuracy:
         """On the reference kernels' arithmetic or, for a `compiled` model, on the simulator."""
-        if self.context.settings.metric:  # the user's code may have changed
-            return self._measure(model, compiled)
-        inputs = ("accuracy", model, self.original or b"", self.data.digest)
-        return cached(self.context, Accuracy, inputs, lambda: self._measure(model, compiled))
+        options, _ = self._options, self.task
+        if model not in self._measured:
+            key = ("accuracy", model, self.original or b"", self.data.digest, options, self._is_calibration)
+            self._measured[model] = (
+                self._measure(model, compiled)
+                if is_code(options.metric) or is_code(options.head)  # the user may have edited it
+                else cached(self.context, Accuracy, key, lambda: self._measure(model, compiled))
+            )
+        return self._measured[model]
+
+    def allowed_drop(self, model: bytes) -> float | None:
+        """How much worse than the original the budgets let a model be, in the metric's unit."""
+        settings, accuracy = self.context.settings, self.measure(model)
+        limits = [limit for limit in (settings.min_accuracy, settings.max_error) if limit is not None]
+        drops = [accuracy.measure.worsening(accuracy.original, limit) for limit in limits]
+        return min(drops + ([] if settings.max_accuracy_drop is None else [settings.max_accuracy_drop]), default=None)
+
+    def require_sound_data(self) -> None:
+        """Raises now what the gate would say of the data later, so that no long search is wasted on it."""
+        assert self.original is not None
+        settings, accuracy = self.context.settings, self.measure(self.original)
+        shortage = too_few_samples(accuracy, settings.min_accuracy, settings.max_error, settings.max_accuracy_drop)
+        for proof, fault in (("data", accuracy.doubt), ("samples", shortage)):
+            if fault and proof not in settings.waived:
+                raise InputError(fault)
 
     def record(self, model: bytes, *, compiled: bool = False) -> report.Accuracy:
-        accuracy = self.measure(model, compiled=compiled)
-        measured_on = "simulator" if compiled else "reference kernels"
-        facts = asdict(accuracy) | {"drop": accuracy.drop, "measured_on": measured_on, "data_sha256": self.data.digest}
-        if self.original is None:
-            facts |= dict.fromkeys(("original", "drop", "drop_error", "agreement", "snr_db"))
-        return report.Accuracy.model_validate(facts)
+        accuracy, has_original = self.measure(model, compiled=compiled), self.original is not None
+        compared = {name: getattr(accuracy, name) for name in ("drop", "drop_error", "agreement", "snr_db")}
+        is_by_class = self.task.part_noun == "class"
+        parts = [part for part in accuracy.parts if part.figures[0].drop > 0 or not is_by_class]
+        return report.Accuracy(
+            **dict(self._figure(Figure(accuracy.measure, accuracy.value, accuracy.original))),
+            **(compared if has_original else dict.fromkeys(compared)),
+            interval=accuracy.interval,
+            samples=accuracy.samples,
+            measured_on="simulator" if compiled else "reference kernels",
+            data_sha256=self.data.digest,
+            task=self.task.name,
+            others=tuple(self._figure(figure) for figure in accuracy.figures if figure.metric != accuracy.measure),
+            part_noun=self.task.part_noun,
+            parts=tuple(
+                report.Part(
+                    name=self.class_name(part.index) if is_by_class else str(part.index),
+                    cases=part.cases,
+                    figures=tuple(map(self._figure, part.figures)),
+                )
+                for part in parts[: _LISTED_PARTS if is_by_class else None]
+            ),
+        )
+
+    def class_name(self, index: int) -> str:
+        names = self.data.class_names
+        return names[index] if 0 <= index < len(names) else str(index)
+
+    def _figure(self, figure: Figure) -> report.Figure:
+        metric = figure.metric
+        return report.Figure(
+            metric=metric.name,
+            title=metric.title,
+            unit=metric.unit,
+            higher_is_better=metric.higher_is_better,
+            against_labels=metric.against_labels,
+            value=figure.value,
+            original=None if self.original is None else figure.original,
+        )
 
     def _measure(self, model: bytes, compiled: bool) -> Accuracy:
-        name = self.context.settings.metric
-        metric = load_metric(name) if name else None
-        labels = self.data.labels if metric is None or self.data.labels is not None else self.data.targets
-        if self.original is None and labels is None and metric is None:
-            raise InputError("A compiled model has no original to compare with. Give evaluation data with labels.")
-        log.info("Measuring accuracy on %s samples", f"{len(self.data):,}")
-        outputs = self._original_outputs if model == self.original else self._outputs(model, _runner(model, compiled))
-        return measure_accuracy(outputs, outputs if self.original is None else self._original_outputs, labels, metric)
+        log.info(
+            "Measuring %s on %s samples", "fidelity" if self._is_calibration else "accuracy", f"{len(self.data):,}"
+        )
+        inference, comparison = self.inference, Comparison(self.task)
+        is_original = model == self.original
+        ours = inference.original_outputs() if is_original else inference.outputs(model, compiled=compiled)
+        theirs = repeat(None) if is_original or self.original is None else inference.original_outputs()
+        inputs = inference.inputs() if self.task.needs_inputs else repeat([])
+        for outputs, original, truth, fed in zip(ours, theirs, self._truths(), inputs, strict=False):
+            comparison.add(outputs, original or outputs, truth, fed)
+        return comparison.accuracy()
 
-    @cached_property
-    def _original_outputs(self) -> list[Array]:
-        """Every stage compares with these, so they are cached unless they are large."""
-        original = self.original
-        assert original is not None
-
-        def compute() -> list[Array]:
-            run = ReferenceRunner(original, optimised=True).run if self.original_is_float else _runner(original, False)
-            return self._outputs(original, run)
-
-        if len(self.data) * sum(tensor.size for tensor in read_model(original).graph.outputs) > _CACHED_VALUES:
-            return compute()
-
-        def packed() -> bytes:
-            np.savez(file := io.BytesIO(), *compute())
-            return file.getvalue()
-
-        inputs = ("outputs", original, self.data.digest, bool(self.context.settings.metric))
-        with np.load(io.BytesIO(cached_bytes(self.context, inputs, packed))) as arrays:
-            return list(arrays.values())
-
-    def _outputs(self, model: bytes, run: Run) -> list[Array]:
-        graph = read_model(model).graph
-        if not self.context.settings.metric:
-            self.data.check(graph)
-        parts = [run(batch) for batch in self.data.batches(graph.inputs, _batch_size(graph, len(self.data)))]
-        return [
-            tensor.dequantise(np.concatenate(stored)) for tensor, *stored in zip(graph.outputs, *parts, strict=True)
-        ]
+    def _truths(self) -> Iterator[Truth]:
+        data, size = self.data, self.inference.batch_size
+        if not self.task.metrics:
+            return repeat(None)
+        if isinstance(self.task, Custom) and (labels := data.labels) is not None:
+            return iter(np.split(labels, range(size, len(labels), size)))
+        return data.truths(self.inference.graph.inputs[0], size)
 
 
-def _batch_size(graph: Graph, samples: int) -> int:
-    """State carries over within a batch only, so a model with state gets the samples as one stream."""
-    if any(t.is_variable for t in graph.tensors()) or any(op.kind == "ASSIGN_VARIABLE" for op in graph.operators):
-        return samples
-    return max(1, min(256, _BATCH_BYTES // max(sum(tensor.nbytes for tensor in graph.inputs), 1)))
-
-
-def _runner(model: bytes, compiled: bool) -> Run:
-    if compiled:
-        from npu_core.simulate import Simulator
-
-        return Simulator(model).run
-    from npu_core.evaluate import Evaluator
-
-    return Evaluator(model).run
-
-
-def load_metric(name: str) -> UserMetric:
-    """`package.module:function` or `file.py:function`."""
-    source, _, function = name.rpartition(":")
-    if not source:
-        raise InputError(f"--metric must be MODULE:FUNCTION or FILE.py:FUNCTION, not {name!r}.")
-    try:
-        if source.endswith(".py") or Path(f"{source}.py").is_file():
-            spec = importlib.util.spec_from_file_location("npu_gate_metric", source.removesuffix(".py") + ".py")
-            assert spec is not None and spec.loader is not None
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-        else:
-            module = importlib.import_module(source)
-        metric: UserMetric = getattr(module, function)
-    except Exception as error:
-        raise InputError(f"Cannot load the metric {name}: {error!r}") from error
-    return metric
+def _check_budgets(settings: Settings, task: Task, data: Dataset) -> None:
+    for name in ("min_accuracy", "max_error", "max_accuracy_drop"):
+        option, limit = f"--{name.replace('_', '-')}", getattr(settings, name)
+        if limit is None:
+            continue
+        if not task.metrics and name != "max_accuracy_drop":
+            raise InputError(
+                f"{option} needs labels, and {data.path} has none: closeness to the original is not accuracy. "
+                "Add labels, or limit the loss of closeness with --max-accuracy-drop."
+            )
+        try:
+            check_limit(name, limit, task.chosen or (*task.metrics, SIGNAL)[0])
+        except ValueError as error:
+            raise InputError(f"{option}: {error}.") from None

@@ -54,6 +54,10 @@ def test_the_inputs_own_integer_type_is_already_quantised_unless_the_model_came_
         {"x": np.asfortranarray(PIXELS), "y": LABELS, "mean": np.float32(3)},
         {"arr_0": PIXELS, "arr_1": LABELS},
         {"input_0": PIXELS[:, None], "y": LABELS},
+        {"x": PIXELS.transpose(0, 3, 1, 2), "category": LABELS},
+        {"x": PIXELS, "y": np.eye(4)[LABELS] * 0.9 + 0.025},
+        {"x": PIXELS, "y": LABELS.astype(str)},
+        {"x": PIXELS, "y": np.array(["ant", "bee", "cat", "dog"])[LABELS]},
     ],
     ids=" ".join,
 )
@@ -91,7 +95,6 @@ def test_other_targets_are_not_taken_for_classes(saved, targets):
     [
         ({"x_train": PIXELS, "y_train": LABELS, "x_test": PIXELS, "y_test": LABELS}, "could be the labels"),
         ({"left": PIXELS, "right": PIXELS}, "not clear which"),
-        ({"x": PIXELS.transpose(0, 3, 1, 2)}, "NCHW"),
         ({"x": PIXELS.transpose(0, 2, 1, 3)}, "another order"),
         ({"x": PIXELS[:, :4]}, r"shape \[4, 5, 3\].*takes \[1, 6, 5, 3\]"),
         ({"x": PIXELS[0]}, "no sample axis"),
@@ -101,13 +104,13 @@ def test_other_targets_are_not_taken_for_classes(saved, targets):
         ({"x": np.where(PIXELS == 7, np.nan, PIXELS)}, "NaN"),
         ({"x": PIXELS / 255}, "barely uses.*about 255 would fit"),
         ({"x": PIXELS * 16.0}, "saturate.*about 0.0625 would fit"),
-        ({"x": PIXELS - 128.0}, r"saturate\. Preprocess the samples as in training\.$"),
+        ({"x": PIXELS - 128.0}, r"saturate\. Preprocess the samples as in training, with --input-scale, --input-mean"),
         ({"x": (PIXELS % 2).astype(np.int8)}, "counts as already quantised"),
         ({"x": PIXELS, "y": LABELS[1:]}, "39 entries for 40 samples"),
         ({"x": PIXELS, "y": LABELS + 1}, "subtract 1"),
         ({"x": PIXELS, "y": LABELS - 1}, "from -1 to 2"),
         ({"x": PIXELS, "y": np.full(40, np.nan)}, "NaN"),
-        ({"x": PIXELS, "y": LABELS.astype(str)}, "indices from 0"),
+        ({"x": PIXELS.astype(str), "y": LABELS}, "array of numbers"),
     ],
 )
 def test_unsuitable_data_is_refused_with_its_cause(saved, arrays, message):

@@ -26,7 +26,7 @@ def test_sub_folders_give_labels_in_sorted_order_and_empty_ones_count(tmp_path):
     data = open_dataset(tmp_path, 0.5)
     assert data.labels.tolist() == [0, 2, 2]
     assert data.arrays([tensor(1, 4, 6, 3)])[0][:, 0, 3, 5].tolist() == [[5, 50, 100], [0, 50, 100], [10, 50, 100]]
-    with pytest.raises(InputError, match="3 class folders, but the model has 10"):
+    with pytest.raises(InputError, match=r"3 class names .* but the model has 10"):
         data.check(Graph([tensor(1, 4, 6, 3)], [tensor(1, 10)], []))
 
 

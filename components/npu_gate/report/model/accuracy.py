@@ -27,7 +27,6 @@ class Fidelity(Record):
     part: str = Field(description="What the value is a share of.")
     samples: int
     measured_on: Literal["evaluation data", "held-back calibration samples"]
-    doubt: str | None = Field(default=None, description="Why the original seems not to suit the calibration data.")
 
     def sentence(self) -> str:
         kept = f"{self.value:.1f}%" if self.value > 0 else "none"
