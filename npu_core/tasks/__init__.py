@@ -1,7 +1,7 @@
 """What a model's outputs mean, and how good they are: against labels, and beside the original's."""
 
 from npu_core.support.metrics import Metric
-from npu_core.tasks.accuracy import Accuracy, Comparison, measure_accuracy, measure_fidelity
+from npu_core.tasks.accuracy import Accuracy, Comparison, measure_accuracy, measure_fidelity, noise_ratios
 from npu_core.tasks.choose import TaskOptions, choose_task
 from npu_core.tasks.fidelity import Fidelity
 from npu_core.tasks.task import Task
@@ -16,4 +16,5 @@ __all__ = [
     "choose_task",
     "measure_accuracy",
     "measure_fidelity",
+    "noise_ratios",
 ]

@@ -199,3 +199,10 @@ def measure_fidelity(task: Task, outputs: Sequence[Array], original: Sequence[Ar
             break
     assert fidelity is not None
     return fidelity
+
+
+def noise_ratios(task: Task, outputs: Sequence[Array], original: Sequence[Array]) -> Array:
+    """Each part's squared error as a share of its variance: a smooth measure. `original` alone decides the parts."""
+    comparer = SignalComparer(task.outputs)
+    comparer.add(rejoined(outputs, original), original)
+    return np.array([part.error_shares.mean() for part in comparer.parts()])

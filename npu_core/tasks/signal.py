@@ -147,8 +147,11 @@ class SignalComparer(Comparer):
         for errors, ours, theirs in zip(self._errors, outputs, original, strict=True):
             errors.add(ours, theirs)
 
+    def parts(self) -> list[_Part]:
+        return [part for errors in self._errors for part in errors.parts()]
+
     def closeness(self) -> Closeness:
-        parts = [part for errors in self._errors for part in errors.parts()]
+        parts = self.parts()
         worst = max(parts, key=lambda part: part.error_shares.mean())
         fidelity = max((part.fidelity for part in parts), key=lambda found: found.loss)
         return Closeness(Score.mean(SIGNAL, 100 * (1 - worst.error_shares)), fidelity, len(worst.error_shares))
