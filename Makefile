@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-EXTRAS := tensorflow,kubeflow,airflow,s3,mlflow,demo,dev
+EXTRAS := tensorflow,onnx,kubeflow,airflow,s3,mlflow,demo,dev
 # Without bytecode, each start of the command would compile numpy again.
 export UV_COMPILE_BYTECODE := 1
 export UV_SYSTEM_CERTS := 1

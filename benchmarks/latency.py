@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from benchmarks._shared import corpus, header, row
 from npu_core.estimate import Judge
 from npu_core.estimate.stream import estimate_streams
-from npu_core.estimate.timing_correction import LEAST_MODELS, Timing, calibrate, measured_cycles
+from npu_core.estimate.timing_correction import LEAST_MODELS, Timing, fit_correction, measured_cycles
 from npu_core.target import resolve_target
 from npu_core.vela.compiled import read_compiled
 
@@ -50,7 +50,7 @@ def main():
     header("Board", "Models", "Measured / estimated", "Leave-one-out error", "Margin")
     for board, timings in by_board.items():
         if len(timings) >= LEAST_MODELS:
-            found = calibrate(timings)
+            found = fit_correction(timings)
             row(board, found.models, f"{found.ratio:.2f}", f"{found.error:.0%}", f"{found.margin:.0%}")
 
 

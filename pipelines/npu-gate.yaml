@@ -16,10 +16,10 @@ max_cpu_operators: 0
 # evaluation: data/evaluation.npz
 # max_accuracy_drop: 1
 
-# With --baseline, what may be worse than in the latest published version. Other figures may not grow.
+# What may be worse than in the latest version at --baseline, which these need. Other figures may grow by 1%.
 max_growth:
   sram: 2%
   flash: 4KiB
   dram: 2%
   cycles: 5%
-max_baseline_drop: 0.5
+# max_baseline_drop: 0.5

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from npu_gate.workspace.artifact import ModelArtifact
     from npu_gate.workspace.verdict import GateFailed
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "GateFailed",
     "InputError",

@@ -1,5 +1,7 @@
 """Numbers as people like to read them."""
 
+from npu_gate.budgets import BUDGETS
+
 
 def format_bytes(count: float) -> str:
     for unit, size in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
@@ -8,14 +10,21 @@ def format_bytes(count: float) -> str:
     return f"{count:,.0f} B"
 
 
-def format_figure(name: str, value: float | None) -> str:
-    """A figure or a limit, exactly, in the unit that its name implies."""
+def format_figure(name: str, value: float | None, unit: str | None = None) -> str:
+    """A figure or a limit, exactly. `unit` is that of a metric which is not in per cent."""
     if value is None:
         return "unknown"
-    if name.endswith("_bytes"):
-        return f"{value:,.0f} B"
-    if name.endswith("_ms"):
-        return f"{value:,.4g} ms" if value < 1000 else f"{value:,.0f} ms"
-    if name.startswith("accuracy"):
-        return f"{value:.2f}" + (" points" if name.endswith("drop") else "%")
+    if unit is not None:
+        return f"{value:.4g} {unit}".strip()
+    match BUDGETS[name].unit if name in BUDGETS else "count":
+        case "bytes":
+            return f"{value:,.0f} B"
+        case "ms":
+            return f"{value:,.4g} ms" if value < 1000 else f"{value:,.0f} ms"
+        case "%":
+            return f"{value:.2f}%"
+        case "points":
+            return f"{value:.2f} points"
+        case "own":
+            return f"{value:.4g}"
     return f"{value:,.0f}"

@@ -21,6 +21,8 @@ _PLAUSIBLE_RATIO = 10
 
 @dataclass(frozen=True)
 class Timing:
+    """One inference on the user's board, beside its estimate."""
+
     model: str
     measured_cycles: float
     estimated_cycles: int
@@ -31,7 +33,9 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Calibration:
+class TimingCorrection:
+    """How the user's board differs from the estimates, and how well that is known."""
+
     models: int
     ratio: float
     """Measured over estimated cycles, as a geometric mean."""
@@ -42,7 +46,7 @@ class Calibration:
 
     @property
     def cycles_scale(self) -> float:
-        """With the margin, no measured model is slower than its calibrated estimate."""
+        """The factor on estimated cycles. With its margin, no measured model is slower than its estimate."""
         return self.ratio * (1 + self.margin)
 
     def __str__(self) -> str:
@@ -52,8 +56,8 @@ class Calibration:
         )
 
 
-def calibrate(timings: Sequence[Timing]) -> Calibration:
-    """A model that was timed several times counts once, at its slowest: its twins would hide its error."""
+def fit_correction(timings: Sequence[Timing]) -> TimingCorrection:
+    """The correction that the timings call for. A model that was timed several times counts once, at its slowest."""
     slowest = {t.model: t for t in sorted(timings, key=lambda timing: timing.ratio)}
     for timing in timings:
         if not 1 / _PLAUSIBLE_RATIO < timing.ratio < _PLAUSIBLE_RATIO:
@@ -65,7 +69,7 @@ def calibrate(timings: Sequence[Timing]) -> Calibration:
         raise InputError(f"Calibrating needs timings of at least {LEAST_MODELS} different models, to know its error.")
     ratios = [timing.ratio for timing in slowest.values()]
     errors = [ratio / geometric_mean(ratios[:i] + ratios[i + 1 :]) - 1 for i, ratio in enumerate(ratios)]
-    return Calibration(len(ratios), geometric_mean(ratios), max(map(abs, errors)), max(0.0, *errors))
+    return TimingCorrection(len(ratios), geometric_mean(ratios), max(map(abs, errors)), max(0.0, *errors))
 
 
 def measured_cycles(text: str, clock_hz: float) -> float:
@@ -76,7 +80,13 @@ def measured_cycles(text: str, clock_hz: float) -> float:
 
 
 def read_timings(text: str, path: Path, clock_hz: float, estimate: Callable[[Path], int]) -> list[Timing]:
-    """`text` is that of `path`: tab-separated if it ends in .tsv, otherwise CSV. Models are relative to its folder."""
+    measured = read_measurements(text, path, clock_hz)
+    estimates = {model: estimate(model) for model in dict.fromkeys(model for model, _ in measured)}
+    return [Timing(str(model), cycles, estimates[model]) for model, cycles in measured]
+
+
+def read_measurements(text: str, path: Path, clock_hz: float) -> list[tuple[Path, float]]:
+    """Each row's model and cycles. `text` is that of `path`: tab-separated if it ends in .tsv, otherwise CSV."""
     reader = csv.reader(io.StringIO(text), delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
     try:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
@@ -94,5 +104,4 @@ def read_timings(text: str, path: Path, clock_hz: float, estimate: Callable[[Pat
         except ValueError as error:
             raise InputError(f"Line {line} of {path}: {error}, or like 414172 cycles.") from error
         measured.append(((path.parent / Path(row[names.index("model")]).expanduser()).resolve(), cycles))
-    estimates = {model: estimate(model) for model in dict.fromkeys(model for model, _ in measured)}
-    return [Timing(str(model), cycles, estimates[model]) for model, cycles in measured]
+    return measured

@@ -45,6 +45,7 @@ def resolve_target(
         cpu_clock_hz=profile.cpu_clock,
         vela_executable=executable,
         cpu=profile.cpu,
+        named_by_file=origin == name and profile.name is None,
         firmware=profile.firmware,
     )
 

@@ -61,7 +61,7 @@ deploymentSpec:
           ):\n    \"\"\"Finds the best build for the target.\"\"\"\n    from npu_gate.kubeflow\
           \ import runtime\n\n    runtime.transform(\"compile\", model, compiled,\
           \ runtime.settings_of(config, calibration), branch)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
 pipelineInfo:
   name: compile-model
 root:

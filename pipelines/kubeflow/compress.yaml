@@ -71,7 +71,7 @@ deploymentSpec:
           \"\"\n    from npu_gate.kubeflow import runtime\n\n    runtime.transform(\"\
           compress\", model, compressed, runtime.settings_of(config, calibration,\
           \ evaluation), branch)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
 pipelineInfo:
   name: compress
 root:

@@ -36,7 +36,7 @@ deploymentSpec:
           \ *\n\ndef enforce(model: Input[Model]):\n    \"\"\"Fails unless every required\
           \ build passed the gate.\"\"\"\n    from npu_gate.kubeflow import runtime\n\
           \n    runtime.enforce(model)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
 pipelineInfo:
   name: enforce
 root:

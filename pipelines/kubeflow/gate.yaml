@@ -3,6 +3,7 @@
 # Description: Judges a compiled model against its budgets.
 # Inputs:
 #    branch: str [Default: '']
+#    calibration: system.Dataset
 #    check: bool [Default: True]
 #    config: str [Default: '']
 #    evaluation: system.Dataset
@@ -17,6 +18,11 @@ components:
     executorLabel: exec-gate
     inputDefinitions:
       artifacts:
+        calibration:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          isOptional: true
         evaluation:
           artifactType:
             schemaTitle: system.Dataset
@@ -85,15 +91,15 @@ deploymentSpec:
           \ *\n\ndef gate(\n    model: Input[Model],\n    judged: Output[Model],\n\
           \    metrics: Output[Metrics],\n    report: Output[HTML],\n    summary:\
           \ Output[Markdown],\n    config: str = \"\",\n    branch: str = \"\",\n\
-          \    evaluation: Input[Dataset] = None,\n    check: bool = True,\n):\n \
-          \   \"\"\"Judges a compiled model against its budgets.\n\n    Args:\n  \
-          \      check: Fail when the gate says no. A failed step may upload nothing,\
-          \ so to keep its report, turn this off\n            and add `enforce`.\n\
-          \    \"\"\"\n    from npu_gate.kubeflow import runtime\n\n    settings =\
-          \ runtime.settings_of(config, evaluation=evaluation)\n    runtime.gate(model,\
-          \ judged, runtime.Views(metrics, report, summary), settings, branch, check=check)\n\
-          \n"
-        image: npu-gate:0.1.0
+          \    evaluation: Input[Dataset] = None,\n    check: bool = True,\n    calibration:\
+          \ Input[Dataset] = None,\n):\n    \"\"\"Judges a compiled model against\
+          \ its budgets.\n\n    Args:\n        check: Fail when the gate says no.\
+          \ A failed step may upload nothing, so to keep its report, turn this off\n\
+          \            and add `enforce`.\n    \"\"\"\n    from npu_gate.kubeflow\
+          \ import runtime\n\n    settings = runtime.settings_of(config, calibration,\
+          \ evaluation)\n    runtime.gate(model, judged, runtime.Views(metrics, report,\
+          \ summary), settings, branch, check=check)\n\n"
+        image: npu-gate:0.2.0
 pipelineInfo:
   name: gate
 root:
@@ -124,6 +130,8 @@ root:
           name: comp-gate
         inputs:
           artifacts:
+            calibration:
+              componentInputArtifact: calibration
             evaluation:
               componentInputArtifact: evaluation
             model:
@@ -139,6 +147,11 @@ root:
           name: gate
   inputDefinitions:
     artifacts:
+      calibration:
+        artifactType:
+          schemaTitle: system.Dataset
+          schemaVersion: 0.0.1
+        isOptional: true
       evaluation:
         artifactType:
           schemaTitle: system.Dataset

@@ -164,6 +164,11 @@ components:
     executorLabel: exec-gate
     inputDefinitions:
       artifacts:
+        calibration:
+          artifactType:
+            schemaTitle: system.Dataset
+            schemaVersion: 0.0.1
+          isOptional: true
         evaluation:
           artifactType:
             schemaTitle: system.Dataset
@@ -276,6 +281,10 @@ components:
       parameters:
         branches:
           parameterType: LIST
+        config:
+          defaultValue: ''
+          isOptional: true
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         metrics:
@@ -320,7 +329,7 @@ deploymentSpec:
           ):\n    \"\"\"Finds the best build for the target.\"\"\"\n    from npu_gate.kubeflow\
           \ import runtime\n\n    runtime.transform(\"compile\", model, compiled,\
           \ runtime.settings_of(config, calibration), branch)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
     exec-compress:
       container:
         args:
@@ -347,7 +356,7 @@ deploymentSpec:
           \"\"\n    from npu_gate.kubeflow import runtime\n\n    runtime.transform(\"\
           compress\", model, compressed, runtime.settings_of(config, calibration,\
           \ evaluation), branch)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
     exec-enforce:
       container:
         args:
@@ -370,7 +379,7 @@ deploymentSpec:
           \ *\n\ndef enforce(model: Input[Model]):\n    \"\"\"Fails unless every required\
           \ build passed the gate.\"\"\"\n    from npu_gate.kubeflow import runtime\n\
           \n    runtime.enforce(model)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
     exec-gate:
       container:
         args:
@@ -393,15 +402,15 @@ deploymentSpec:
           \ *\n\ndef gate(\n    model: Input[Model],\n    judged: Output[Model],\n\
           \    metrics: Output[Metrics],\n    report: Output[HTML],\n    summary:\
           \ Output[Markdown],\n    config: str = \"\",\n    branch: str = \"\",\n\
-          \    evaluation: Input[Dataset] = None,\n    check: bool = True,\n):\n \
-          \   \"\"\"Judges a compiled model against its budgets.\n\n    Args:\n  \
-          \      check: Fail when the gate says no. A failed step may upload nothing,\
-          \ so to keep its report, turn this off\n            and add `enforce`.\n\
-          \    \"\"\"\n    from npu_gate.kubeflow import runtime\n\n    settings =\
-          \ runtime.settings_of(config, evaluation=evaluation)\n    runtime.gate(model,\
-          \ judged, runtime.Views(metrics, report, summary), settings, branch, check=check)\n\
-          \n"
-        image: npu-gate:0.1.0
+          \    evaluation: Input[Dataset] = None,\n    check: bool = True,\n    calibration:\
+          \ Input[Dataset] = None,\n):\n    \"\"\"Judges a compiled model against\
+          \ its budgets.\n\n    Args:\n        check: Fail when the gate says no.\
+          \ A failed step may upload nothing, so to keep its report, turn this off\n\
+          \            and add `enforce`.\n    \"\"\"\n    from npu_gate.kubeflow\
+          \ import runtime\n\n    settings = runtime.settings_of(config, calibration,\
+          \ evaluation)\n    runtime.gate(model, judged, runtime.Views(metrics, report,\
+          \ summary), settings, branch, check=check)\n\n"
+        image: npu-gate:0.2.0
     exec-publish:
       container:
         args:
@@ -425,7 +434,7 @@ deploymentSpec:
           \    \"\"\"Publishes to the config's `publish`, if it has one, and lists\
           \ the places. Turn caching off for this step.\"\"\"\n    from npu_gate.kubeflow\
           \ import runtime\n\n    return runtime.publish(model, config)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
     exec-quantise:
       container:
         args:
@@ -455,7 +464,7 @@ deploymentSpec:
           \ of several.\n        calibration: Replaces the config's calibration data.\n\
           \    \"\"\"\n    from npu_gate.kubeflow import runtime\n\n    return runtime.quantise(model,\
           \ [url, *urls], quantised, config, calibration)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
     exec-verdict:
       container:
         args:
@@ -477,12 +486,12 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef verdict(\n    judged: Input[list[Model]],\n    branches: list,\
           \  # type: ignore[type-arg]\n    release: Output[Model],\n    metrics: Output[Metrics],\n\
-          \    report: Output[HTML],\n    summary: Output[Markdown],\n):\n    \"\"\
-          \"Sums up the branches in one table. It succeeds whatever the verdict, so\
-          \ follow it with `enforce`.\"\"\"\n    from npu_gate.kubeflow import runtime\n\
-          \n    runtime.verdict(judged, branches, release, runtime.Views(metrics,\
-          \ report, summary))\n\n"
-        image: npu-gate:0.1.0
+          \    report: Output[HTML],\n    summary: Output[Markdown],\n    config:\
+          \ str = \"\",\n):\n    \"\"\"Sums up the branches in one table. It succeeds\
+          \ whatever the verdict, so follow it with `enforce`.\"\"\"\n    from npu_gate.kubeflow\
+          \ import runtime\n\n    runtime.verdict(judged, branches, release, runtime.Views(metrics,\
+          \ report, summary), config)\n\n"
+        image: npu-gate:0.2.0
 pipelineInfo:
   description: Fits a model to Arm Ethos-U targets and publishes it, or fails and
     says why.
@@ -533,7 +542,7 @@ root:
           items:
             inputParameter: pipelinechannel--quantise-Output
         taskInfo:
-          name: branches
+          name: for-loop-1
       publish:
         cachingOptions: {}
         componentRef:
@@ -584,6 +593,8 @@ root:
               taskOutputParameter:
                 outputParameterKey: Output
                 producerTask: quantise
+            config:
+              componentInputParameter: config
         taskInfo:
           name: verdict
   inputDefinitions:

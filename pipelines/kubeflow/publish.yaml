@@ -47,7 +47,7 @@ deploymentSpec:
           \    \"\"\"Publishes to the config's `publish`, if it has one, and lists\
           \ the places. Turn caching off for this step.\"\"\"\n    from npu_gate.kubeflow\
           \ import runtime\n\n    return runtime.publish(model, config)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
 pipelineInfo:
   name: publish
 root:

@@ -83,7 +83,7 @@ deploymentSpec:
           \ of several.\n        calibration: Replaces the config's calibration data.\n\
           \    \"\"\"\n    from npu_gate.kubeflow import runtime\n\n    return runtime.quantise(model,\
           \ [url, *urls], quantised, config, calibration)\n\n"
-        image: npu-gate:0.1.0
+        image: npu-gate:0.2.0
 pipelineInfo:
   name: quantise
 root:

@@ -3,6 +3,7 @@
 # Description: Sums up the branches in one table. It succeeds whatever the verdict, so follow it with `enforce`.
 # Inputs:
 #    branches: list
+#    config: str [Default: '']
 #    judged: system.Model
 # Outputs:
 #    metrics: system.Metrics
@@ -22,6 +23,10 @@ components:
       parameters:
         branches:
           parameterType: LIST
+        config:
+          defaultValue: ''
+          isOptional: true
+          parameterType: STRING
     outputDefinitions:
       artifacts:
         metrics:
@@ -63,12 +68,12 @@ deploymentSpec:
         - "\nimport kfp\nfrom kfp import dsl\nfrom kfp.dsl import *\nfrom typing import\
           \ *\n\ndef verdict(\n    judged: Input[list[Model]],\n    branches: list,\
           \  # type: ignore[type-arg]\n    release: Output[Model],\n    metrics: Output[Metrics],\n\
-          \    report: Output[HTML],\n    summary: Output[Markdown],\n):\n    \"\"\
-          \"Sums up the branches in one table. It succeeds whatever the verdict, so\
-          \ follow it with `enforce`.\"\"\"\n    from npu_gate.kubeflow import runtime\n\
-          \n    runtime.verdict(judged, branches, release, runtime.Views(metrics,\
-          \ report, summary))\n\n"
-        image: npu-gate:0.1.0
+          \    report: Output[HTML],\n    summary: Output[Markdown],\n    config:\
+          \ str = \"\",\n):\n    \"\"\"Sums up the branches in one table. It succeeds\
+          \ whatever the verdict, so follow it with `enforce`.\"\"\"\n    from npu_gate.kubeflow\
+          \ import runtime\n\n    runtime.verdict(judged, branches, release, runtime.Views(metrics,\
+          \ report, summary), config)\n\n"
+        image: npu-gate:0.2.0
 pipelineInfo:
   name: verdict
 root:
@@ -104,6 +109,8 @@ root:
           parameters:
             branches:
               componentInputParameter: branches
+            config:
+              componentInputParameter: config
         taskInfo:
           name: verdict
   inputDefinitions:
@@ -116,6 +123,10 @@ root:
     parameters:
       branches:
         parameterType: LIST
+      config:
+        defaultValue: ''
+        isOptional: true
+        parameterType: STRING
   outputDefinitions:
     artifacts:
       metrics:

@@ -58,14 +58,14 @@ def padded_channels(case: AdviceContext) -> Iterator[Ranked]:
     after = None
     if case.compiles_left > 0:
         from npu_core.schedule.rewriter.channel_groups import Channels
-        from npu_core.schedule.rewriter.rule import Edit, Scene
+        from npu_core.schedule.rewriter.rule import Edit, RewriteContext
 
-        scene = Scene((model := case.model.copy()).graph, case.context.target)
+        scene = RewriteContext((model := case.model.copy()).graph, case.context.target)
         shared = Channels(scene)
         groups = {g for g in shared.groups.values() if g.channels == channels and not g.is_fixed}
         if any(tensor.name == worst.name for group in groups for tensor in group.tensors):
             replacements, _ = shared.select(dict.fromkeys(groups, np.arange(fewer)), {})
-            scene.make(Edit(replacements, fact))
+            scene.apply(Edit(replacements, fact))
             after = case.compile(model)
     if found := case.gain(f"Training with {fewer} in place of {channels}", after, fact):
         yield found

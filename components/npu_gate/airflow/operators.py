@@ -1,18 +1,17 @@
 """An operator for each stage. The stages are imported when a task runs, so parsing a DAG costs next to nothing."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import quote
 
-from airflow.sdk import Asset, BaseHook, BaseOperator, BaseOperatorLink
+from airflow.sdk import Asset, BaseOperator, BaseOperatorLink
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from npu_core.support.errors import NpuGateError, ToolError
+from npu_gate.airflow.connection import aws_environment
 from npu_gate.stores.urls import is_url, joined, redacted
 
 if TYPE_CHECKING:
@@ -36,14 +35,13 @@ class ReportLink(BaseOperatorLink):
 
 
 class StageOperator(BaseOperator):
-    """Reads `source` and writes the folder `out`. Workers share no disk, so on several these must be URLs.
+    """A stage that reads `source` and writes the folder `out`. On several workers these must be URLs.
 
     :param config: a YAML file on the worker, or a mapping of settings.
     :param settings: these override `config`. A value that is None or renders as empty is not set.
     :param image: run the stage in a pod with this image, not on the worker.
     :param pod: arguments for `KubernetesPodOperator`.
-    :param aws_conn_id: a connection with S3's keys and, in its extra, `endpoint_url` and `region_name`. A pod gets its
-        keys from a Secret instead.
+    :param aws_conn_id: a connection with S3's keys or profile. A pod gets its keys from a Secret instead.
     """
 
     stage: ClassVar[Any]
@@ -72,7 +70,7 @@ class StageOperator(BaseOperator):
 
     def execute(self, context: "Context") -> Any:
         try:
-            with _aws_environment(None if self.image else self.aws_conn_id):
+            with aws_environment(None if self.image else self.aws_conn_id):
                 return self._execute(context, self._settings())
         except NpuGateError as error:
             if isinstance(error, ToolError):
@@ -117,7 +115,7 @@ class StageOperator(BaseOperator):
 
 
 class QuantiseOperator(StageOperator):
-    """`source` is a model or a list of them. Returns the branches to build: each model on each target."""
+    """Quantises a model or a list of them. Returns the branches to build: each model on each target."""
 
     stage = "quantise"
 
@@ -130,12 +128,15 @@ class QuantiseOperator(StageOperator):
         return [asdict(branch) for branch in branches]
 
     def _is_mapped_over(self) -> bool:
-        """Then an empty list would skip the gate, and the run would succeed."""
+        """Whether tasks are mapped over the result, so that an empty list would skip the gate and succeed."""
         return next(self.iter_mapped_dependants(), None) is not None
 
 
 class BranchOperator(StageOperator):
-    """:param branch: one of those that `QuantiseOperator` returns. Without it, the settings name one target."""
+    """A stage that works on one model for one target.
+
+    :param branch: one of those that `QuantiseOperator` returns. Without it, the settings name one target.
+    """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "branch")
 
@@ -229,29 +230,3 @@ def _checked(context: "Context", result: dict[str, Any]) -> dict[str, Any]:
 def _link_report(context: "Context", out: str, browse_url: str | None, folder: str) -> None:
     base = browse_url or (out if is_url(out) else Path(out).expanduser().absolute().as_uri())
     context["ti"].xcom_push("report", joined(redacted(base), quote(folder), "report.html"))
-
-
-@contextmanager
-def _aws_environment(conn_id: str | None) -> Iterator[None]:
-    """The environment is where every S3 client looks, MLflow's included."""
-    values: dict[str, str | None] = {}
-    if conn_id:
-        connection = BaseHook.get_connection(conn_id)
-        extra = connection.extra_dejson
-        values = {
-            "AWS_ACCESS_KEY_ID": connection.login,
-            "AWS_SECRET_ACCESS_KEY": connection.password,
-            "AWS_SESSION_TOKEN": extra.get("aws_session_token"),
-            "AWS_ENDPOINT_URL": extra.get("endpoint_url"),
-            "AWS_DEFAULT_REGION": extra.get("region_name"),
-        }
-    before = dict(os.environ)
-    if values.get("AWS_ACCESS_KEY_ID"):  # the worker's own token would not go with these keys
-        os.environ.pop("AWS_SESSION_TOKEN", None)
-    os.environ.update({name: value for name, value in values.items() if value})
-    try:
-        yield
-    finally:
-        for name in values:
-            os.environ.pop(name, None)
-        os.environ.update({name: before[name] for name in values if name in before})

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from npu_core.estimate import Figures
+from npu_gate.budgets import BUDGETS
 from npu_gate.checks.evidence import Evidence
 from npu_gate.checks.limits import violation_of
 from npu_gate.checks.proof import Finding, Proof
@@ -31,11 +32,7 @@ def list_budgets(context: Context, figures: report.Figures, error_percent: float
     asked, budgets = context.user_limits.given(), []
     for name, limit in context.goal.limits.given().items():
         actual = getattr(figures, name)
-        close = (
-            name in ("cycles", "latency_ms")
-            and actual is not None
-            and abs(limit - actual) < actual * error_percent / 100
-        )
+        close = BUDGETS[name].is_estimate and actual is not None and abs(limit - actual) < actual * error_percent / 100
         origin = "user" if asked.get(name) == limit else "target"
         budgets.append(
             report.Budget.model_validate(

@@ -39,6 +39,13 @@ class Proof:
             if not is_waived:
                 raise
             finding = Finding(str(error), (report.Violation(budget=self.name, message=str(error)),))
+        terms = evidence.artifact.history.terms
+        if finding is None and terms and self.name in terms.failed and not evidence.mismatches:
+            message = (
+                f"The proof {self.name!r} did not hold when this model was last judged, and these settings do not ask "
+                f"for it. Give the ones that it was judged with, or --waive {self.name}."
+            )
+            finding = Finding(message, (report.Violation(budget=self.name, message=message),))
         if finding is None:
             return draft
         violations, budgets = finding.violations, finding.budgets

@@ -78,14 +78,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _withdraw_verdict(words: list[str]) -> None:
-    """A command that cannot be parsed must not leave an earlier run's pass in its --out."""
-    from npu_gate.workspace.remote import withdraw
+    """Takes an earlier run's pass out of the --out of a command that cannot be parsed."""
+    from npu_gate.cli.options import clear_output
 
     lenient = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     lenient.add_argument("--out", nargs="?")
-    if out := lenient.parse_known_args(words)[0].out:
-        with suppress(NpuGateError):
-            withdraw(out, *words)  # any of them may be the model
+    lenient.add_argument("--config", nargs="?")
+    lenient.add_argument("--measurements", nargs="?", action="append")
+    arguments = lenient.parse_known_args(words)[0]
+    arguments.models = [word for word in words if word != arguments.out]  # any of them may be a model
+    with suppress(NpuGateError):
+        clear_output(arguments)
 
 
 def _refuse_unknown(unknown: list[str], command: argparse.ArgumentParser) -> None:

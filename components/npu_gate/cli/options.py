@@ -1,9 +1,11 @@
 """Command-line options, made from the settings' schema."""
 
 import argparse
+from contextlib import suppress
 
 from npu_core.support.errors import InputError
 from npu_gate.settings import GROUPS, OPTIONS, Settings
+from npu_gate.settings.schema import read_settings
 
 
 def add_settings(parser: argparse.ArgumentParser, *, without: tuple[str, ...] = ()) -> None:
@@ -35,8 +37,15 @@ def settings_from(arguments: argparse.Namespace) -> Settings:
 
 
 def clear_output(arguments: argparse.Namespace) -> None:
-    """Runs before the options are checked, so that a run which stops on a typo leaves no earlier pass behind."""
-    from npu_gate.workspace.remote import withdraw
+    """Withdraws an earlier verdict before the options are checked, so that a typo does not leave a pass behind."""
+    from npu_gate.pipeline.outputs import input_locations, withdraw_verdict
+    from npu_gate.workspace.output import OutputFolder
 
-    if arguments.out is not None:
-        withdraw(arguments.out, *getattr(arguments, "models", None) or [arguments.model])
+    if arguments.out is None:
+        return
+    withdraw_verdict(arguments.out)
+    with suppress(InputError):  # if it is not known what the run would read, the folders within --out stay whole
+        configured = read_settings(arguments.config).get("measurements") if arguments.config else None
+        timed = Settings.of(measurements=next(iter(arguments.measurements or ()), configured))
+        models = getattr(arguments, "models", None) or [arguments.model]
+        OutputFolder(arguments.out, input_locations(models, timed)).withdraw_verdict(nested=True)

@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,21 +25,28 @@ def _stage_arguments(parser: argparse.ArgumentParser, *without: str) -> None:
 
 
 def _run_stage(stage: "Callable[[str, Settings], ModelArtifact]", arguments: argparse.Namespace) -> int:
+    from npu_gate.pipeline.outputs import input_locations, open_output
     from npu_gate.report.terminal import render_stages
     from npu_gate.workspace.artifact import COMPILED, MODEL
-    from npu_gate.workspace.output import OutputFolder
-    from npu_gate.workspace.remote import output_at
+    from npu_gate.workspace.output import canonical
 
-    is_file = arguments.out.lower().endswith(".tflite")
-    if is_file and "://" in arguments.out:
+    settings, out = settings_from(arguments), arguments.out
+    if not out.lower().endswith(".tflite"):
+        folder = open_output(out, [arguments.model], settings)
+        folder.refuse_to_replace(MODEL, COMPILED)
+    elif "://" in out:
         raise InputError("As a URL, --out must name a folder.")
-    with output_at(arguments.out) as out:
-        if not is_file:
-            OutputFolder(out).refuse_to_replace(MODEL, COMPILED, source=arguments.model)
-        elif out.resolve() == Path(arguments.model).resolve():
-            raise InputError(f"--out {out} would replace the model that it is made from. Choose another name.")
-        work = stage(arguments.model, settings_from(arguments))
-        work.uncompiled  # noqa: B018 (refuses a vendor's compiled file)
+    elif {canonical(out), canonical(Path(out).parent)} & {
+        *map(canonical, input_locations([arguments.model], settings))
+    } and Path(out).exists():
+        raise InputError(f"--out {out} would replace a file that it is made from. Choose another name.")
+    else:
+        folder = None
+    work = stage(arguments.model, settings)
+    work.uncompiled  # noqa: B018 (refuses a vendor's compiled file)
+    if folder:
+        folder.write(work.files())
+    else:
         work.save(out)
     erase_progress()
     history = work.history
@@ -89,13 +95,10 @@ def _prepare_gate(arguments: argparse.Namespace) -> None:
 
 
 def gate_command(arguments: argparse.Namespace) -> int:
-    from npu_gate.workspace.remote import output_at
-
     settings = settings_from(arguments)
     if arguments.publish and arguments.out is None:
         raise InputError("--publish needs --out, for the folder that is published.")
-    with nullcontext() if arguments.out is None else output_at(arguments.out) as out:
-        report = npu_gate.gate(arguments.model, settings, out, check=False)
+    report = npu_gate.gate(arguments.model, settings, arguments.out, check=False)
     wanted = report.passed and arguments.publish and settings.publish
     published = npu_gate.publish(arguments.out, wanted) if wanted else ()
     status = show_report(report, as_json=arguments.json)

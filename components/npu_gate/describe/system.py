@@ -6,20 +6,16 @@ from npu_core.estimate import Candidate, Figures
 from npu_core.graph import Tensor
 from npu_core.target import Target
 from npu_core.vela.compiled import CompiledModel
+from npu_gate.budgets import RESOURCES
 from npu_gate.report import model as report
 
 
 def describe_figures(figures: Figures, accuracy: float | None = None, *, has_cycles: bool = True) -> report.Figures:
     known = has_cycles and not figures.uncosted
-    return report.Figures(
-        sram_bytes=figures.sram_bytes,
-        flash_bytes=figures.flash_bytes,
-        dram_bytes=figures.dram_bytes,
-        cycles=figures.cycles if known else None,
-        latency_ms=figures.latency_ms if known else None,
-        cpu_operators=figures.cpu_operators,
-        accuracy=accuracy,
-    )
+    values = {
+        kind.figure: getattr(figures, kind.figure) for kind in RESOURCES.values() if known or not kind.is_estimate
+    }
+    return report.Figures.model_validate({"cycles": None, "latency_ms": None, "accuracy": accuracy} | values)
 
 
 def describe_point(candidate: Candidate, chosen: Candidate) -> report.Point:
@@ -32,8 +28,9 @@ def describe_point(candidate: Candidate, chosen: Candidate) -> report.Point:
     )
 
 
-def describe_target(target: Target) -> report.Target:
-    system = target.system
+def describe_target(target: Target, named: Target | None = None) -> report.Target:
+    """`named` is the target before the search chose where its weights lie."""
+    system, named = target.system, named or target
     memories = tuple(
         report.Memory(
             name=name,
@@ -57,6 +54,8 @@ def describe_target(target: Target) -> report.Target:
         memories=memories,
         capacities=asdict(target.capacities),
         source=target.source,
+        profile=named.digest if named.named_by_file else None,
+        copies_weights=system != named.system,
     )
 
 

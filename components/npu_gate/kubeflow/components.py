@@ -74,6 +74,7 @@ def gate(
     branch: str = "",
     evaluation: Input[Dataset] = None,
     check: bool = True,
+    calibration: Input[Dataset] = None,
 ):
     """Judges a compiled model against its budgets.
 
@@ -83,7 +84,7 @@ def gate(
     """
     from npu_gate.kubeflow import runtime
 
-    settings = runtime.settings_of(config, evaluation=evaluation)
+    settings = runtime.settings_of(config, calibration, evaluation)
     runtime.gate(model, judged, runtime.Views(metrics, report, summary), settings, branch, check=check)
 
 
@@ -95,11 +96,12 @@ def verdict(
     metrics: Output[Metrics],
     report: Output[HTML],
     summary: Output[Markdown],
+    config: str = "",
 ):
     """Sums up the branches in one table. It succeeds whatever the verdict, so follow it with `enforce`."""
     from npu_gate.kubeflow import runtime
 
-    runtime.verdict(judged, branches, release, runtime.Views(metrics, report, summary))
+    runtime.verdict(judged, branches, release, runtime.Views(metrics, report, summary), config)
 
 
 @_component

@@ -20,7 +20,7 @@ _ARTIFACTS = {
 
 
 class GatePipeline(GraphComponent):  # type: ignore[misc]
-    """Alone, it takes URLs. Nested, it also takes the artifacts `model`, `calibration` and `evaluation`.
+    """The whole pipeline. Alone, it takes URLs. Nested, it also takes the model and the data as artifacts.
 
     The local runner fails on an optional artifact that a pipeline is not given, so a nested call gets a pipeline
     whose inputs are exactly its artifacts.
@@ -68,7 +68,8 @@ class GatePipeline(GraphComponent):  # type: ignore[misc]
         urls = {"url": inputs["model"], "urls": inputs.get("models")}
         quantised = add(components.quantise, **({"model": inputs["model"]} if "model" in artifacts else urls))
         branches = quantised.outputs["Output"]
-        with dsl.ParallelFor(branches, name="branches") as branch:
+        # Back ends before 2.16 cannot collect the outputs of a loop that has a name.
+        with dsl.ParallelFor(branches) as branch:
             compressed = add(components.compress, model=quantised.outputs["quantised"], branch=branch)
             compiled = add(components.compile_model, model=compressed.outputs["compressed"], branch=branch)
             gated = add(components.gate, model=compiled.outputs["compiled"], branch=branch, check=False)

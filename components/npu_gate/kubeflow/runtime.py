@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from npu_core.support.errors import NpuGateError
-from npu_gate.pipeline import steps
+from npu_gate.pipeline.steps import BranchStage, Step
 from npu_gate.report.markdown import as_text, render_matrix_markdown
 from npu_gate.report.matrix import render_matrix_html
 from npu_gate.report.model import Report
 from npu_gate.settings import Settings
 from npu_gate.stages import publish as publishing
 from npu_gate.workspace.branches import Branch, name_models, plan_branches
-from npu_gate.workspace.summary import read_verdict
+from npu_gate.workspace.summary import read_report, read_verdict
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -46,7 +46,7 @@ class Views:
 
 
 def _with_exit_status(function: Callable[P, T]) -> Callable[P, T]:
-    """A message and the command's exit status, in place of a traceback."""
+    """Gives a message and the command's exit status, in place of a traceback."""
 
     @functools.wraps(function)
     def run(*arguments: P.args, **options: P.kwargs) -> T:
@@ -60,14 +60,14 @@ def _with_exit_status(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _content(artifact: Artifact) -> str:
-    """An artifact's path has no suffix, so a training step often makes it a folder around one file."""
+    """The path to read. An artifact's has no suffix, so a training step often makes it a folder around one file."""
     path = Path(artifact.path)
     inside = list(path.iterdir()) if path.is_dir() else []
     return str(inside[0] if len(inside) == 1 and inside[0].is_file() else path)
 
 
-def _branch(text: str) -> Branch | None:
-    return Branch(**json.loads(text)) if text else None
+def _branches(*texts: str) -> tuple[Branch, ...]:
+    return tuple(Branch(**json.loads(text)) for text in texts if text)
 
 
 @_with_exit_status
@@ -81,36 +81,38 @@ def quantise(
     model: Artifact | None, urls: Sequence[str], out: Artifact, config: str, calibration: Artifact | None
 ) -> list[str]:
     settings, models = settings_of(config, calibration), [*([_content(model)] if model else []), *filter(None, urls)]
-    steps.quantise_step(models, out.path, settings)
+    Step("quantise", tuple(models), out.path, settings).run()
     branches = plan_branches(list(name_models(models)), settings) if settings.target else []
     # A loop over nothing succeeds. One branch with no name goes on to fail for want of a target.
     return [json.dumps(asdict(branch)) for branch in branches] or [""]
 
 
 @_with_exit_status
-def transform(stage: steps.BranchStage, model: Artifact, out: Artifact, settings: Settings, branch: str) -> None:
-    steps.branch_step(stage, model.path if branch else _content(model), out.path, settings, _branch(branch))
+def transform(stage: BranchStage, model: Artifact, out: Artifact, settings: Settings, branch: str) -> None:
+    Step(stage, (model.path if branch else _content(model),), out.path, settings, _branches(branch)).run()
 
 
 @_with_exit_status
 def gate(model: Artifact, out: Artifact, views: Views, settings: Settings, branch: str, *, check: bool) -> None:
-    chosen = _branch(branch)
-    report = steps.branch_step("gate", model.path if chosen else _content(model), out.path, settings, chosen)
-    folder = Path(out.path, chosen.folder if chosen else "")
-    if report is None:
+    chosen = _branches(branch)
+    result = Step("gate", (model.path if chosen else _content(model),), out.path, settings, chosen).run()
+    folder = Path(out.path, *(entry.folder for entry in chosen))
+    if not result:
         message = "This optional target ended in an error. The verdict gives it."
         views.show_pages(f"<p>{message}</p>", as_text(message))
         return
+    report = read_report(folder)
     views.show_report(report, folder)
     out.metadata |= {"passed": report.passed, "sha256": report.sha256, "target": report.target.name}
-    if check and (chosen is None or chosen.required):
+    if check and all(entry.required for entry in chosen):
         read_verdict(folder).check()
 
 
 @_with_exit_status
-def verdict(judged: Sequence[Artifact], branches: Sequence[str], out: Artifact, views: Views) -> None:
-    planned = [branch for text in branches if (branch := _branch(text))]
-    result = steps.verdict_step([artifact.path for artifact in judged], out.path, planned)
+def verdict(judged: Sequence[Artifact], branches: Sequence[str], out: Artifact, views: Views, config: str) -> None:
+    sources = tuple(artifact.path for artifact in judged)
+    Step("verdict", sources, out.path, settings_of(config), _branches(*branches)).run()
+    result = read_verdict(Path(out.path))
     out.metadata["passed"] = result.passed
     if result.is_single:
         views.show_report(result.report, Path(out.path))

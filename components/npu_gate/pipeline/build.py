@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from npu_gate.advice import advise
+from npu_gate.pipeline.effects import refuse_building_settings, refuse_idle_settings
 from npu_gate.pipeline.timings import correct_timing
 from npu_gate.report.model import Report
 from npu_gate.settings import Settings
@@ -17,6 +18,8 @@ from npu_gate.stages.quantise import quantise
 from npu_gate.workspace.artifact import ModelArtifact, sha256
 from npu_gate.workspace.context import Context
 from npu_gate.workspace.load import load
+from npu_gate.workspace.output import OutputFolder
+from npu_gate.workspace.terms import Terms
 from npu_gate.workspace.verdict import write_verdict
 
 
@@ -47,29 +50,47 @@ def run_stages(
     model: str | Path | ModelArtifact,
     context: Context,
     stages: Collection[StageName] = STAGES,
-    out: str | Path | None = None,
+    out: OutputFolder | None = None,
 ) -> Built:
     """Runs `stages` in their order, after quantising a model that needs it. The gate writes its verdict to `out`.
 
     A file that came compiled passes through the stages before the gate.
     """
     loaded = model if isinstance(model, ModelArtifact) else load(model, context)
+    earlier = Terms()
     if isinstance(loaded, ModelArtifact):
-        context = context.continuing(loaded.history)
+        # The terms are set aside while the stages run, so that they are no part of a stage's cache key.
+        context, earlier = context.continuing(loaded.history), loaded.history.terms or earlier
+        loaded = loaded.on_terms(None)
     artifact = quantise(loaded, context)
+    if artifact.model is None and {"compress", "compile"} & {*stages}:
+        refuse_building_settings(context.settings, artifact.history.source.name)
     if artifact.model is not None and "compress" in stages:
         artifact = compress(artifact, context)
     if artifact.model is not None and "compile" in stages:
         artifact = compile_model(artifact, context)
-    return Built(artifact, _gate(artifact, context, out) if "gate" in stages else None)
+    if "gate" not in stages:
+        return Built(artifact.on_terms(_terms(earlier, context)))
+    context = context.judging(artifact.history, earlier)
+    return _gate(artifact.on_terms(_terms(earlier, context)), context, out)
 
 
-def _gate(artifact: ModelArtifact, context: Context, out: str | Path | None) -> Report:
+def _terms(earlier: Terms, context: Context) -> Terms:
+    settings = context.settings
+    terms = earlier.updated(settings.given(), unset=settings.model_fields_set)
+    correction = context.timing_correction if context.has_target else None
+    return terms.model_copy(update={"timing_correction": correction}) if correction else terms
+
+
+def _gate(artifact: ModelArtifact, context: Context, out: OutputFolder | None) -> Built:
+    refuse_idle_settings(context.settings)
     verdict, evidence = gate(artifact, context)
     if not evidence.mismatches or evidence.compiled.npu is None:
         verdict = verdict.model_copy(update={"advice": advise(artifact, verdict, context)})
+    failed = tuple(proof.name for proof in verdict.proofs if proof.status != "proved")
+    artifact = artifact.on_terms((artifact.history.terms or Terms()).model_copy(update={"failed": failed}))
     if out is not None:
-        files = verdict_files(verdict, evidence)
+        files = verdict_files(verdict, replace(evidence, artifact=artifact))
         verdict = verdict.model_copy(update={"artifacts": {name: sha256(data) for name, data in files.items()}})
         write_verdict(out, verdict, files)
-    return verdict
+    return Built(artifact, verdict)

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from npu_core.support.errors import InputError, ToolError
 from npu_core.support.suggest import suggest
+from npu_gate.stores.open import open_registry
 from npu_gate.stores.records import Manifest
-from npu_gate.stores.registry import MANIFEST, Registry, open_registry
+from npu_gate.stores.registry import MANIFEST, Registry
 from npu_gate.stores.urls import safe_name
 from npu_gate.workspace.artifact import COMPILED, sha256
 from npu_gate.workspace.output import OutputFolder

@@ -10,14 +10,15 @@ from typing import TYPE_CHECKING
 from npu_core.support.errors import NpuGateError
 from npu_gate.checks.proofs import check_waivers
 from npu_gate.pipeline.build import open_context, run_stages
+from npu_gate.pipeline.effects import refuse_idle_settings
+from npu_gate.pipeline.outputs import open_output
 from npu_gate.report.model import Report
 from npu_gate.settings import Settings
 from npu_gate.workspace.artifact import COMPILED, MODEL, ModelArtifact
 from npu_gate.workspace.branches import Branch, name_models, plan_branches, refuse_repeats
 from npu_gate.workspace.context import Context
 from npu_gate.workspace.output import REPORT, OutputFolder
-from npu_gate.workspace.remote import output_at
-from npu_gate.workspace.summary import RunFolder, Verdict, combine
+from npu_gate.workspace.summary import Verdict, combine, reserve_summary, write_summary
 
 if TYPE_CHECKING:
     from npu_gate.stages.publish import Published
@@ -27,20 +28,23 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Outcome(Verdict):
+    """A run's verdict, and what it published."""
+
     published: "tuple[Published, ...]" = ()
 
 
 def run(
     model: str | Path | Sequence[str | Path], out: str | Path, settings: Settings, *, check: bool = True
 ) -> Outcome:
-    """Raises `GateFailed` when the gate says no, unless `check` is false. The report is written either way.
+    """Takes each model through every stage, for each target.
+
+    Raises `GateFailed` when the gate says no, unless `check` is false. The report is written either way.
 
     With several models or targets, each build has a folder within `out`, and nothing is published unless every
     required one passes.
     """
     sources = [model] if isinstance(model, str | os.PathLike) else list(model)
-    with output_at(out) as path:
-        verdict = _build_all(sources, RunFolder(path), settings)
+    verdict = _build_all(sources, open_output(out, sources, settings), settings)
     if check:
         verdict.check()
     if not (verdict.passed and settings.publish):
@@ -51,42 +55,41 @@ def run(
 
 
 def check_early(branches: Sequence[Branch], settings: Settings) -> None:
-    """A mistake in a target or a registry should not wait for the slow stages."""
+    """Refuses a mistake in the settings, a target or a registry, before the slow stages."""
     check_waivers(settings)
+    refuse_idle_settings(settings)
     names = []
     for branch in branches:
         narrowed = branch.narrow(settings)
         with open_context(narrowed.changed(cache=False)) as context:
             names.append(f"{branch.model} {context.judge.target.name}".strip())
         for url in {narrowed.baseline, narrowed.publish} - {None}:
-            from npu_gate.stores.registry import open_registry
+            from npu_gate.stores.open import open_registry
 
             open_registry(str(url))
     refuse_repeats(names, "targets")
 
 
-def _build_all(sources: list[str | Path], folder: RunFolder, settings: Settings) -> Verdict:
-    folder.clear(*sources)
+def _build_all(sources: list[str | Path], folder: OutputFolder, settings: Settings) -> Verdict:
     models = name_models(sources)
     branches = plan_branches(list(models), settings)
     for branch in branches:
-        place = OutputFolder(folder.path / branch.folder)
-        place.refuse_to_replace(MODEL, COMPILED, REPORT, source=models[branch.model])
+        folder.within(branch.folder).refuse_to_replace(MODEL, COMPILED, REPORT)
     check_early(branches, settings)
     results: list[tuple[Branch, Report | str]] = []
     with open_context(branches[0].narrow(settings)) as shared:
         _ = shared.evaluation
         works = {name: run_stages(source, shared, ["quantise"]).artifact for name, source in models.items()}
-        folder.reserve(branches)
+        reserve_summary(folder, branches)
         for branch in branches:
             context = shared if branch is branches[0] else shared.changed(branch.narrow(settings))
-            results.append((branch, _build(works[branch.model], branch, context, folder.path / branch.folder)))
+            results.append((branch, _build(works[branch.model], branch, context, folder.within(branch.folder))))
     verdict = combine(results)
-    folder.summarise(verdict)
+    write_summary(folder, verdict)
     return verdict
 
 
-def _build(work: ModelArtifact, branch: Branch, context: Context, out: Path) -> Report | str:
+def _build(work: ModelArtifact, branch: Branch, context: Context, out: OutputFolder) -> Report | str:
     if branch.folder:
         log.info("Building %s", branch.folder)
     try:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from npu_gate.pipeline.build import Built, open_context, run_stages
+from npu_gate.pipeline.outputs import open_output
 from npu_gate.report.model import Report
 from npu_gate.settings import Settings
 from npu_gate.settings.fields import StageName
@@ -14,7 +15,7 @@ Model = str | Path | ModelArtifact
 
 def run_stage(stage: StageName, model: Model, settings: Settings, out: str | Path | None = None) -> Built:
     with open_context(settings) as context:
-        return run_stages(model, context, [stage], out)
+        return run_stages(model, context, [stage], None if out is None else open_output(out, [model], settings))
 
 
 def quantise(model: Model, settings: Settings) -> ModelArtifact:

@@ -4,25 +4,22 @@ import json
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Literal, Self
 
 from npu_core.support.errors import InputError, NpuGateError
 from npu_gate.pipeline.build import open_context, run_stages
+from npu_gate.pipeline.outputs import open_output
 from npu_gate.pipeline.run import check_early
-from npu_gate.pipeline.single import run_stage
 from npu_gate.report.matrix import render_matrix_text
 from npu_gate.report.model import Report
 from npu_gate.report.terminal import render_stages, render_summary
 from npu_gate.settings import Settings
 from npu_gate.stages.publish import publish
-from npu_gate.stores.transfer import local_copy
 from npu_gate.stores.urls import joined, redacted
-from npu_gate.workspace.artifact import ModelArtifact, read_input
+from npu_gate.workspace.artifact import ModelArtifact, parse_record
 from npu_gate.workspace.branches import Branch, name_models, plan_branches
-from npu_gate.workspace.output import OutputFolder
-from npu_gate.workspace.remote import output_at
-from npu_gate.workspace.summary import RunFolder, Verdict, combine, read_report
+from npu_gate.workspace.output import REPORT, OutputFolder
+from npu_gate.workspace.summary import Verdict, combine, reserve_summary, write_summary
 
 log = logging.getLogger(__name__)
 
@@ -31,73 +28,69 @@ _ERROR = "error.txt"
 """Stands in for the output of an optional branch that ended in an error, and is handed on to the verdict."""
 
 
-def quantise_step(models: Sequence[str], out: str, settings: Settings) -> None:
-    named = name_models(models)
-    with output_at(out) as path, open_context(settings) as context:
-        OutputFolder(path).clear(*models)
+def _quantise_step(models: Sequence[str], out: str, settings: Settings) -> None:
+    named, folder = name_models(models), open_output(out, models, settings)
+    with open_context(settings) as context:
         if settings.target:
             check_early(plan_branches(list(named), settings), settings)
         for name, model in named.items():
-            _save(run_stages(model, context, ["quantise"]).artifact, path / name)
+            _save(run_stages(model, context, ["quantise"]).artifact, folder.within(name))
 
 
-def branch_step(stage: BranchStage, source: str, out: str, settings: Settings, branch: Branch | None) -> Report | None:
+def _branch_step(stage: BranchStage, source: str, out: str, settings: Settings, branch: Branch | None) -> Report | None:
     """Gives the gate's report, whatever its verdict. Without `branch`, `source` may be any model."""
     if branch:
         source = joined(source, branch.model if stage == "compress" else branch.folder)
         out, settings = joined(out, branch.folder), branch.narrow(settings)
-    with output_at(out) as path, local_copy(source) as model:
-        OutputFolder(path).clear(model)
+    folder = open_output(out, [source], settings)
+    with open_context(settings) as context:
+        model = context.local(source)
         try:
             if branch and (model / _ERROR).is_file():
                 raise InputError((model / _ERROR).read_text(encoding="utf-8"))
-            return _run_stage(stage, model, path, settings)
+            built = run_stages(model, context, [stage], folder)
         except NpuGateError as error:
             if branch is None or branch.required:
                 raise
             log.warning("The optional target %s ended in an error: %s", branch.target, error)
-            OutputFolder(path).write({_ERROR: str(error).encode()})
+            folder.write({_ERROR: str(error).encode()})
             return None
-
-
-def _run_stage(stage: BranchStage, model: Path, out: Path, settings: Settings) -> Report | None:
-    built = run_stage(stage, model, settings, out)
     if built.report:
         _log_lines(render_summary(built.report))
     else:
-        _save(built.artifact, out)
+        _save(built.artifact, folder)
     return built.report
 
 
-def _save(work: ModelArtifact, out: Path) -> None:
-    OutputFolder(out).write(work.files())
+def _save(work: ModelArtifact, out: OutputFolder) -> None:
+    out.write(work.files())
     _log_lines(render_stages(work.history.stages[-1:]))
 
 
-def verdict_step(sources: Sequence[str], out: str, branches: Sequence[Branch]) -> Verdict:
+def _verdict_step(sources: Sequence[str], out: str, branches: Sequence[Branch]) -> Verdict:
     """Gathers the branches' gates into the folder that `run` would have written. A missing one is an error."""
     results: list[tuple[Branch, Report | str]] = []
-    with output_at(out) as path:
-        folder = RunFolder(path)
-        folder.clear()
-        folder.reserve(branches)
-        for branch in branches:
-            files = _files_of(branch, sources)
-            OutputFolder(path / branch.folder).write(files)
-            results.append((branch, files[_ERROR].decode() if _ERROR in files else read_report(path / branch.folder)))
-        if not any(branch.required for branch in branches):
-            raise InputError("There is no required build to give a verdict on.")
-        verdict = combine(results)
-        folder.summarise(verdict)
+    folder = open_output(out, sources, Settings())
+    reserve_summary(folder, branches)
+    for branch in branches:
+        files = _files_of(branch, sources)
+        folder.within(branch.folder).write(files)
+        results.append(
+            (branch, files[_ERROR].decode() if _ERROR in files else parse_record(Report, files[REPORT], REPORT))
+        )
+    if not any(branch.required for branch in branches):
+        raise InputError("There is no required build to give a verdict on.")
+    verdict = combine(results)
+    write_summary(folder, verdict)
     _log_lines(render_matrix_text(verdict.matrix))
     return verdict
 
 
 def _files_of(branch: Branch, sources: Sequence[str]) -> dict[str, bytes]:
     for source in sources:
-        with local_copy(joined(source, branch.folder)) as path:
-            if names := OutputFolder(path).owned():
-                return {name: read_input(path / name) for name in names}
+        files = OutputFolder(joined(source, branch.folder)).read_all()
+        if REPORT in files or _ERROR in files:
+            return files
     raise InputError(f"The gate left no verdict for {branch.folder or branch.target}. Run its steps again.")
 
 
@@ -138,10 +131,10 @@ class Step:
         """A small result, in JSON's types. A gate that says no is a result too: see `passed`."""
         match self.stage:
             case "quantise":
-                quantise_step(self.sources, self.out, self.settings)
+                _quantise_step(self.sources, self.out, self.settings)
                 return {}
             case "compress" | "compile" | "gate":
-                report = branch_step(
+                report = _branch_step(
                     self.stage, self.sources[0], self.out, self.settings, next(iter(self.branches), None)
                 )
                 if report is None:
@@ -149,7 +142,7 @@ class Step:
                 reasons = _briefly([violation.message for violation in report.violations])
                 return report.model_dump(include={"passed", "sha256", "figures"}) | {"reasons": reasons}
             case "verdict":
-                matrix = verdict_step(self.sources, self.out, self.branches).matrix
+                matrix = _verdict_step(self.sources, self.out, self.branches).matrix
                 reasons = [f"{row.label}: {reason}" for row in matrix.rows if row.required for reason in row.reasons]
                 return {"passed": matrix.passed, "reasons": _briefly(reasons)}
             case "publish":

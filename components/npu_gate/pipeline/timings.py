@@ -2,28 +2,27 @@
 
 from pathlib import Path
 
-from npu_core.estimate.timing_correction import Calibration, calibrate, read_timings
+from npu_core.estimate.timing_correction import TimingCorrection, fit_correction, read_timings
 from npu_core.support.errors import InputError
 from npu_core.target.profiles import read_text
 from npu_core.vela import VelaOptions
 from npu_gate.checks.evidence import gather_evidence
+from npu_gate.pipeline.outputs import measurements_table
 from npu_gate.settings import GROUPS, Settings
 from npu_gate.stages.quantise import quantise
 from npu_gate.workspace.context import Context
 from npu_gate.workspace.load import load
 
 
-def correct_timing(location: str, context: Context) -> Calibration:
-    """All of a timing is put down to the NPU. That errs on the slow side for a model with CPU operators."""
-    path = context.local(location)
-    if path.is_dir():  # a remote table needs its models beside it
-        path /= "measurements.csv"
+def correct_timing(location: str, context: Context) -> TimingCorrection:
+    """The correction from a table of timings. All of a timing is put down to the NPU, which errs on the slow side."""
+    path = measurements_table(context.local(location))
     # Of the run's settings only the target's apply: these models were built before it.
     kept = {*GROUPS["target"].model_fields, *GROUPS["general"].model_fields} - {"measurements"}
     settings = Settings.from_mapping({k: v for k, v in context.settings.given().items() if k in kept})
-    plain = context.changed(settings, context.uncalibrated_target)
+    plain = context.changed(settings, target=context.named_target, timing_correction=None, weights_in_sram=False)
     text, clock_hz = read_text(path, "a table of timings"), plain.target.system.clock_hz
-    return calibrate(read_timings(text, path, clock_hz, lambda model: _npu_cycles(model, plain)))
+    return fit_correction(read_timings(text, path, clock_hz, lambda model: _npu_cycles(model, plain)))
 
 
 def _npu_cycles(model: Path, context: Context) -> int:

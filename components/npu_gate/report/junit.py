@@ -51,7 +51,7 @@ def _add_report(root: Element, name: str, report: Report, required: bool) -> Non
         if violation:
             unmatched.remove(violation)
         case = add_case(budget.budget + (" against the baseline" if budget.origin == "baseline" else ""), violation)
-        actual, limit = (format_figure(budget.budget, value) for value in (budget.actual, budget.limit))
+        actual, limit = (format_figure(budget.budget, value, budget.unit) for value in (budget.actual, budget.limit))
         _add(case, "system-out").text = f"{actual}; at {'least' if budget.is_minimum else 'most'} {limit}"
     for violation in unmatched:
         add_case(violation.budget, violation)

@@ -32,7 +32,7 @@ def render_markdown(report: Report) -> str:
     rows = [[row.title, row.value, row.limit, row.remark] for row in wording.figure_rows(report)]
     blocks.append(_table([["Figure", "Value", "Limit", "Margin"], *rows]))
     if report.accuracy:
-        blocks.append(as_text(wording.accuracy_sentence(report.accuracy)))
+        blocks.append(as_text(report.accuracy.sentence()))
     if report.baseline:
         blocks += _baseline_blocks(report.baseline)
     if remarks := [*(advice.text for advice in report.advice), *report.notes]:

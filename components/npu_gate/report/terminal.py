@@ -72,7 +72,10 @@ def _facts(report: Report) -> list[str]:
     if report.schedule and (gain := _changes(report.schedule.stock, report.figures)):
         facts.append(f"Against stock Vela{' on the same weights' if report.compression else ''}: {gain}.")
     if report.accuracy:
-        facts.append(wording.accuracy_sentence(report.accuracy))
+        facts.append(report.accuracy.sentence())
+    if report.fidelity:
+        facts.append(report.fidelity.sentence())
+    facts += [f"Waived: {proof.name}. {proof.evidence}" for proof in report.proofs if proof.status == "waived"]
     if report.compression and report.compression.shortfall:
         facts.append(report.compression.shortfall)
     if (baseline := report.baseline) and baseline.version:

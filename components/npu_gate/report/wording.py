@@ -3,26 +3,12 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from npu_gate.report.model import Accuracy, Budget, Estimate, Layer, Report
+from npu_gate.budgets import BUDGETS
+from npu_gate.report.model import Budget, Estimate, Layer, Report
 from npu_gate.units import format_bytes, format_figure
 
-TITLES = {
-    "sram_bytes": "SRAM",
-    "flash_bytes": "Flash",
-    "dram_bytes": "DRAM",
-    "cycles": "Cycles",
-    "latency_ms": "Latency",
-    "cpu_operators": "CPU operators",
-    "accuracy": "Accuracy",
-    "accuracy_drop": "Accuracy drop",
-}
+TITLES = {figure: kind.title for figure, kind in BUDGETS.items()}
 _ORIGINS = {"user": "budget", "target": "capacity", "baseline": "baseline's limit"}
-_METRICS = {
-    "top1": "top-1 accuracy",
-    "agreement": "agreement with the original",
-    "signal": "of the original's signal",
-    "custom": "by your metric",
-}
 
 State = Literal["met", "close", "failed", "free"]
 
@@ -39,9 +25,11 @@ def short_name(name: str, width: int = 48) -> str:
     return first if len(first) <= width else f"{first[:head]}…{first[head + 1 - width :]}"
 
 
-def rounded(figure: str, value: float | None) -> str:
+def rounded(figure: str, value: float | None, unit: str | None = None) -> str:
     """Like `format_figure`, but sizes are in KiB or MiB."""
-    return format_bytes(value) if value is not None and figure.endswith("_bytes") else format_figure(figure, value)
+    return (
+        format_bytes(value) if value is not None and figure.endswith("_bytes") else format_figure(figure, value, unit)
+    )
 
 
 def counted(count: int, noun: str) -> str:
@@ -98,11 +86,11 @@ def figure_rows(report: Report) -> list[FigureRow]:
 
 def _budget_row(budget: Budget) -> FigureRow:
     name, headroom = budget.budget, budget.headroom
-    title, value = TITLES.get(name, name), rounded(name, budget.actual)
-    limit = f"{'minimum' if budget.is_minimum else _ORIGINS[budget.origin]} {rounded(name, budget.limit)}"
+    title, value = TITLES.get(name, name), rounded(name, budget.actual, budget.unit)
+    limit = f"{'minimum' if budget.is_minimum else _ORIGINS[budget.origin]} {rounded(name, budget.limit, budget.unit)}"
     if budget.actual is None or headroom is None:
         return FigureRow(title, value, limit, "cannot be judged", None, "failed")
-    amount = rounded("accuracy_drop" if name == "accuracy" else name, abs(headroom))
+    amount = rounded("accuracy_drop" if name == "accuracy" else name, abs(headroom), budget.unit)
     remark = f"{amount} {'spare' if budget.met else 'short' if budget.is_minimum else 'over'}"
     need, have = (budget.limit, budget.actual) if budget.is_minimum else (budget.actual, budget.limit)
     return FigureRow(
@@ -113,13 +101,6 @@ def _budget_row(budget: Budget) -> FigureRow:
         max(need / have, 0) if have > 0 else 2.0 * (need > 0),
         "failed" if not budget.met else "close" if budget.within_error else "met",
     )
-
-
-def accuracy_sentence(accuracy: Accuracy) -> str:
-    interval = f" (95%: {accuracy.interval[0]:.1f} to {accuracy.interval[1]:.1f})" if accuracy.interval else ""
-    original = "" if accuracy.original is None else f"; the model as given has {accuracy.original:.2f}%"
-    samples = counted(accuracy.samples, "sample")
-    return f"{accuracy.value:.2f}% {_METRICS[accuracy.metric]}{interval} on {samples}{original}."
 
 
 def estimate_sentence(estimate: Estimate) -> str:

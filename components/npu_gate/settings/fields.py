@@ -29,6 +29,10 @@ class Option:
     """A path in a config starts at the config's folder. Nothing that depends on the user's code is cached."""
     repeatable: bool = False
 
+    def is_code(self, value: object) -> bool:
+        """Whether `value` names the user's code. Where that is MODULE:FUNCTION, a bare name is one of ours."""
+        return self.names == "code" and (":" in str(value) or ":" not in self.value)
+
 
 class Group(BaseModel):
     """Settings that belong together. Each field is `Annotated[type, Option(...)]`."""

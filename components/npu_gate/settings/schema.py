@@ -79,7 +79,9 @@ class Settings(
         return json.dumps(self.given(), sort_keys=True, ensure_ascii=False)
 
     def changed(self, **values: object) -> Self:
-        return self.from_mapping(self.given() | values)
+        """These settings with `values` on top. One that was given as its default still counts as given."""
+        defaults = {name: getattr(self, name) for name in self.model_fields_set}
+        return self.from_mapping(defaults | self.given() | values)
 
     @property
     def waived(self) -> frozenset[str]:

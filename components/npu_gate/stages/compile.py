@@ -3,7 +3,7 @@
 import logging
 from dataclasses import asdict, replace
 
-from npu_core.estimate import Candidate
+from npu_core.estimate import Candidate, Figures
 from npu_core.graph import Array, read_model
 from npu_core.graph.compare import interface_difference
 from npu_core.support.errors import ToolError
@@ -24,7 +24,10 @@ def compile_model(work: ModelArtifact, context: Context) -> ModelArtifact:
     """Gives the build that best meets the budgets, or the nearest if none does. Only the gate says no."""
     built = prebuild(work, context).prebuilt
     assert built is not None
-    facts = {name: getattr(built.history, name) for name in ("schedule", "verification", "target", "options")}
+    facts = {
+        name: getattr(built.history, name)
+        for name in ("schedule", "verification", "target", "options", "weights_in_sram")
+    }
     return work.after(built.history.stages[-1], built.uncompiled, built.compiled, built.history.notes, **facts)
 
 
@@ -35,12 +38,25 @@ def prebuild(work: ModelArtifact, context: Context) -> ModelArtifact:
     if work.prebuilt and key and work.history.prebuilt_key == key:
         return work
     bare = ModelArtifact(History(source=work.history.source), work.model, work.original)
-    built = cached_artifact(context, inputs, lambda: _without_original(_compile(bare, context)), "compile")
+    built = cached_artifact(context, inputs, lambda: _without_original(_best_placement(bare, context)), "compile")
     return replace(work, history=work.history.model_copy(update={"prebuilt_key": key}), prebuilt=built)
 
 
+def _best_placement(work: ModelArtifact, context: Context) -> ModelArtifact:
+    """Builds with the weights where the memory mode puts them and, if that may be better, in spare SRAM."""
+    goal, tried = context.goal, [_compile(work, context)]
+    # The copy takes at least the file's size in SRAM, so it helps only where time is short or is to be least.
+    figures, room = tried[0][1], goal.limits.sram_bytes
+    may_gain = (goal.minimise == "cycles" or not goal.fits(figures)) and (room is None or figures.flash_bytes < room)
+    if context.may_hold_weights_in_sram and may_gain:
+        log.info("Trying the weights in SRAM")
+        built, copied = _compile(work, context.changed(context.settings, weights_in_sram=True))
+        tried += [(built, copied)] if goal.fits(copied) else []
+    return min(tried, key=lambda entry: goal.rank(entry[1]))[0]
+
+
 def _without_original(built: ModelArtifact) -> ModelArtifact:
-    return replace(built, original=built.model)
+    return replace(built, original=built.model, unscheduled=None)
 
 
 def _real_samples(work: ModelArtifact, context: Context) -> list[Array] | None:
@@ -53,7 +69,7 @@ def _real_samples(work: ModelArtifact, context: Context) -> list[Array] | None:
     return data.arrays(graph.inputs, _REAL_SAMPLES)
 
 
-def _compile(work: ModelArtifact, context: Context) -> ModelArtifact:
+def _compile(work: ModelArtifact, context: Context) -> tuple[ModelArtifact, Figures]:
     model, judge, goal, settings = work.uncompiled, context.judge, context.goal, context.settings
     log.info("Compiling for %s", judge.target.name)
     verifier = Verifier(model, enabled=settings.verify, compiler=judge.compiler, samples=_real_samples(work, context))
@@ -92,12 +108,14 @@ def _compile(work: ModelArtifact, context: Context) -> ModelArtifact:
     stage = report.Stage(
         name="compile", description=f"{done} ({build.options})", figures=describe_figures(chosen.figures)
     )
-    return work.after(
+    built = work.after(
         stage,
         build.model,
         build.compiled,
         schedule=schedule,
         verification=verifier.record(chosen),
-        target=judge.target,
+        target=context.named_target,
+        weights_in_sram=judge.target.system != context.named_target.system,
         options=build.options,
     )
+    return built, chosen.figures

@@ -48,7 +48,7 @@ def _describe(evidence: Evidence) -> report.Report:
         figures=describe_figures(evidence.figures, has_cycles=evidence.npu_cycles is not None),
         violations=(),
         budgets=(),
-        target=describe_target(target),
+        target=describe_target(target, context.named_target),
         compiler=report.Compiler(
             version=context.judge.compiler.version if build else _stated_version(evidence),
             arguments=tuple(command_arguments(target, build.options, VELA_INI)) if build else (),

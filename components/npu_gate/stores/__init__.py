@@ -1,1 +1,1 @@
-"""Where models come from and go to: folders, fsspec URLs and MLflow's model registry."""
+"""Where models are read from and published to: folders, fsspec URLs and MLflow."""

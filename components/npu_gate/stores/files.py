@@ -1,5 +1,6 @@
 """Files below a folder or an fsspec URL, each of which appears whole or not at all."""
 
+import fcntl
 import os
 import uuid
 from collections.abc import Iterator
@@ -8,15 +9,22 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from npu_core.support.errors import InputError, require_extra
-from npu_gate.stores.urls import is_url, joined, reaching, redacted
+from npu_gate.stores.urls import is_url, joined, redacted, store_errors
 
 # An upload to these shows nothing until it is complete.
 _OBJECT_STORES = {"s3", "gcs", "gs", "abfs", "az"}
-# s3fs retries on top of botocore, whose defaults make an unreachable store take minutes to say so.
-_S3_PATIENCE = {"connect_timeout": 5, "retries": {"total_max_attempts": 1}}
+# botocore retries a 500 or a 503, and s3fs does not. Both retry a lost connection, so the counts multiply.
+_S3_PATIENCE = {"connect_timeout": 5, "retries": {"mode": "standard", "total_max_attempts": 4}}
+_S3FS_ATTEMPTS = 2
+PARTIAL = ".partial"
+"""Ends the name of a file that is still being written."""
 
 
 class Files(Protocol):
+    """The files below one folder or URL, by their relative names."""
+
+    location: str
+
     def read(self, name: str) -> bytes | None:
         """None only if the store says that there is no such file."""
 
@@ -24,6 +32,9 @@ class Files(Protocol):
 
     def create(self, name: str, data: bytes) -> None:
         """Write, unless the file exists. Of several writers at once, one wins."""
+
+    def swap(self, name: str, expected: bytes | None, data: bytes) -> bool:
+        """Compare-and-swap: writes only if the file still holds `expected`, and says whether it did."""
 
     def remove(self, name: str) -> None: ...
 
@@ -57,17 +68,19 @@ def open_filesystem(url: str) -> tuple[Any, str]:
         fsspec.get_filesystem_class(url.partition("://")[0])
     except (ValueError, ImportError) as error:
         raise InputError(f"Cannot open {redacted(url)}: {redacted(str(error))}.") from None
-    with reaching("open", url):
+    with store_errors("open", url):
         filesystem, path = fsspec.url_to_fs(url, **options)
+    if "config_kwargs" in options:
+        filesystem.retries = _S3FS_ATTEMPTS
     return filesystem, path
 
 
 class LocalFiles:
     def __init__(self, root: Path) -> None:
-        self.root = root
+        self.root, self.location = root, str(root)
 
     def read(self, name: str) -> bytes | None:
-        with reaching("read", self.root / name), suppress(FileNotFoundError):
+        with store_errors("read", self.root / name), suppress(FileNotFoundError, NotADirectoryError):
             return (self.root / name).read_bytes()
         return None
 
@@ -83,11 +96,20 @@ class LocalFiles:
                 if not (self.root / name).exists():
                     partial.replace(self.root / name)
 
+    def swap(self, name: str, expected: bytes | None, data: bytes) -> bool:
+        # The kernel releases the lock of a publisher that dies.
+        with self._staged(name, data) as partial, partial.with_name(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if self.read(name) != expected:
+                return False
+            partial.replace(self.root / name)
+            return True
+
     @contextmanager
     def _staged(self, name: str, data: bytes) -> Iterator[Path]:
         path = self.root / name
-        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-        with reaching("write", path):
+        partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+        with store_errors("write", path):
             path.parent.mkdir(parents=True, exist_ok=True)
             try:
                 with partial.open("wb") as file:
@@ -99,11 +121,17 @@ class LocalFiles:
                 partial.unlink(missing_ok=True)
 
     def remove(self, name: str) -> None:
-        with reaching("remove", self.root / name):
-            (self.root / name).unlink(missing_ok=True)
+        """Also removes the file's folder, if that is left empty. A link does not lead it out of the root."""
+        path = self.root / name
+        with store_errors("remove", path):
+            if path.parent.resolve().is_relative_to(self.root.resolve()):
+                path.unlink(missing_ok=True)
+        if path.parent != self.root:
+            with suppress(OSError):
+                path.parent.rmdir()
 
     def children(self, name: str) -> list[str]:
-        with reaching("list", self.root / name), suppress(FileNotFoundError):
+        with store_errors("list", self.root / name), suppress(FileNotFoundError):
             return sorted(path.name for path in (self.root / name).iterdir() if path.is_dir())
         return []
 
@@ -113,46 +141,56 @@ class LocalFiles:
 
 class RemoteFiles:
     def __init__(self, url: str) -> None:
-        self.url = url
+        self.location = url
         self.filesystem, self.root = open_filesystem(url)
         protocol = self.filesystem.protocol
         self.protocols = {protocol} if isinstance(protocol, str) else set(protocol)
 
     def read(self, name: str) -> bytes | None:
-        with reaching("read", joined(self.url, name)), suppress(FileNotFoundError):
+        with store_errors("read", joined(self.location, name)), suppress(FileNotFoundError):
             return bytes(self.filesystem.cat_file(joined(self.root, name)))
         return None
 
     def write(self, name: str, data: bytes) -> None:
         path = joined(self.root, name)
-        with reaching("write", joined(self.url, name)):
+        with store_errors("write", joined(self.location, name)):
             if self.protocols & _OBJECT_STORES:
                 self.filesystem.pipe_file(path, data)
                 return
             folder = path.rpartition("/")[0]
-            partial = f"{folder}/.{uuid.uuid4().hex}.partial"
+            partial = f"{folder}/.{uuid.uuid4().hex}{PARTIAL}"
             self.filesystem.makedirs(folder, exist_ok=True)
             self.filesystem.pipe_file(partial, data)
             self.filesystem.mv(partial, path)
 
     def create(self, name: str, data: bytes) -> None:
-        if "s3" not in self.protocols:  # fsspec's own "create" mode only looks first, as this does
-            if self.read(name) is None:
+        self.swap(name, None, data)
+
+    def swap(self, name: str, expected: bytes | None, data: bytes) -> bool:
+        path = joined(self.root, name)
+        if "s3" not in self.protocols:  # fsspec has no conditional write of its own, so this can only look first
+            if is_unchanged := self.read(name) == expected:
                 self.write(name, data)
-            return
-        with reaching("write", joined(self.url, name)):
+            return is_unchanged
+        with store_errors("write", joined(self.location, name)):
+            # The tag is read before the content, so it never belongs to a later write than the content does.
+            condition = {"mode": "create"} if expected is None else {"IfMatch": self.filesystem.info(path)["ETag"]}
+            if self.read(name) != expected:
+                return False
             try:
-                self.filesystem.pipe_file(joined(self.root, name), data, mode="create")
+                self.filesystem.pipe_file(path, data, **condition)
             except OSError:  # servers differ in how they say that another writer won
-                if self.read(name) is None:
+                if (now := self.read(name)) == expected:
                     raise
+                return now == data  # a write that was retried may have lost to its own first attempt
+        return True
 
     def remove(self, name: str) -> None:
-        with reaching("remove", joined(self.url, name)), suppress(FileNotFoundError):
+        with store_errors("remove", joined(self.location, name)), suppress(FileNotFoundError):
             self.filesystem.rm_file(joined(self.root, name))
 
     def children(self, name: str) -> list[str]:
-        with reaching("list", joined(self.url, name)), suppress(FileNotFoundError):
+        with store_errors("list", joined(self.location, name)), suppress(FileNotFoundError):
             entries = self.filesystem.ls(joined(self.root, name), detail=True)
             return sorted(e["name"].rstrip("/").rpartition("/")[2] for e in entries if e["type"] == "directory")
         return []
@@ -160,5 +198,5 @@ class RemoteFiles:
     def has_home(self) -> bool:
         root = self.root.rstrip("/")
         home = root.partition("/")[0] if self.protocols & _OBJECT_STORES else root.rpartition("/")[0] or "/"
-        with reaching("reach", self.url):
+        with store_errors("reach", self.location):
             return bool(self.filesystem.exists(home))

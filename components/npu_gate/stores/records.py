@@ -57,7 +57,7 @@ class StoredFile(Record):
 
 
 class Manifest(_Stored):
-    """A version exists once its manifest does."""
+    """The description of one published version, which exists once its manifest does."""
 
     version: Sha256 = Field(description="The SHA-256 of the compiled model.")
     target: str
@@ -66,9 +66,14 @@ class Manifest(_Stored):
     published_at: str = Field(description="In ISO 8601, in UTC.")
     figures: dict[str, int | float | None]
     conditions: dict[str, str] = Field(description="What the figures depend on, besides the model.")
+    waived: tuple[str, ...] = Field(default=(), description="The proofs that the user waived, and that did not hold.")
+    profile: str | None = Field(default=None, description="The digest of a target that is named after its file.")
+    training_run: str | None = None
     files: dict[RelativePath, StoredFile]
 
 
 class Latest(_Stored):
+    """The pointer to a target's latest version."""
+
     version: Sha256
     earlier: tuple[Sha256, ...] = Field(default=(), description="What rolling back returns to, the last one first.")

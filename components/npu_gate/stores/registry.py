@@ -1,7 +1,7 @@
 """Immutable versions for each target, and a pointer to the latest."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from npu_core.support.errors import InputError, ToolError
@@ -11,9 +11,12 @@ from npu_gate.stores.urls import joined, redacted, safe_name
 
 MANIFEST, LATEST = "manifest.json", "latest.json"
 _REMEMBERED = 50
+_SWAP_ATTEMPTS = 64
 
 
 class Registry(ABC):
+    """A store of published versions."""
+
     def __init__(self, location: str | Path) -> None:
         self.location = redacted(location)
 
@@ -46,7 +49,8 @@ class Registry(ABC):
     def _read(self, manifest: Manifest, name: str) -> bytes | None: ...
 
     @abstractmethod
-    def _point(self, target: str, latest: Latest) -> None: ...
+    def _swap_latest(self, target: str, expected: Latest | None, latest: Latest) -> bool:
+        """Moves the pointer only if it is still `expected`, and says whether it did."""
 
     def add(self, manifest: Manifest, files: Mapping[str, bytes]) -> Manifest:
         """The version as it is stored, read back in full. One that exists keeps the report that it came with."""
@@ -58,23 +62,33 @@ class Registry(ABC):
         return stored
 
     def download(self, manifest: Manifest) -> dict[str, bytes]:
-        files = {}
-        for name, file in manifest.files.items():
-            data = self._read(manifest, name)
-            if data is None or not file.holds(data):
-                raise ToolError(
-                    f"{self.place(manifest)} is damaged: {name} "
-                    f"{'is missing' if data is None else 'does not match its SHA-256'}. "
-                    "Restore the version, or delete it and publish it again."
-                )
-            files[name] = data
-        return files
+        return {name: self.read(manifest, name) for name in manifest.files}
 
-    def promote(self, manifest: Manifest) -> None:
-        now = self.latest(manifest.target)
-        if now is None or now.version != manifest.version:
-            earlier = (now.version, *now.earlier)[:_REMEMBERED] if now else ()
-            self._point(manifest.target, Latest(version=manifest.version, earlier=earlier))
+    def read(self, manifest: Manifest, name: str) -> bytes:
+        """One of a version's files, checked against its SHA-256."""
+        data = self._read(manifest, name) if name in manifest.files else None
+        if data is None or not manifest.files[name].holds(data):
+            raise ToolError(
+                f"{self.place(manifest)} is damaged: {name} "
+                f"{'is missing' if data is None else 'does not match its SHA-256'}. "
+                "Restore the version, or delete it and publish it again."
+            )
+        return data
+
+    def promote(self, manifest: Manifest, check: Callable[[Latest | None], None] = lambda _: None) -> None:
+        """Makes a stored version the latest. `check` may refuse the latest that it would take the place of."""
+
+        def following(now: Latest | None) -> Latest:
+            if now and now.version == manifest.version:
+                return now
+            check(now)
+            return Latest(version=manifest.version, earlier=(now.version, *now.earlier)[:_REMEMBERED] if now else ())
+
+        for _ in range(_SWAP_ATTEMPTS):
+            now = self.latest(manifest.target)
+            if (wanted := following(now)) is now or self._swap_latest(manifest.target, now, wanted):
+                return
+        raise ToolError(f"Other publishers keep moving the latest version at {self.location}. Publish again.")
 
     def roll_back(self, target: str, version: str | None = None) -> Manifest:
         """To `version`, or to the one that was latest before. The version that is left is not returned to."""
@@ -86,7 +100,8 @@ class Registry(ABC):
         self.download(manifest)
         if manifest.version in earlier:
             earlier = earlier[earlier.index(manifest.version) + 1 :]
-        self._point(target, Latest(version=manifest.version, earlier=earlier))
+        if not self._swap_latest(target, now, Latest(version=manifest.version, earlier=earlier)):
+            raise InputError(f"The latest version at {self.location} has just changed. Look at it before rolling back.")
         return manifest
 
     def current(self, target: str) -> Manifest | None:
@@ -114,7 +129,7 @@ class Registry(ABC):
 class FileRegistry(Registry):
     """`TARGET/latest.json` and `TARGET/versions/SHA256/manifest.json`, in a folder or under an fsspec URL.
 
-    Every other path is named after its content, so publishers never write different bytes to one, and need no lock.
+    Every other path is named after its content, so publishers never write different bytes to one.
     """
 
     def __init__(self, location: str | Path) -> None:
@@ -157,19 +172,12 @@ class FileRegistry(Registry):
     def _read(self, manifest: Manifest, name: str) -> bytes | None:
         return self._files.read(f"{_folder(manifest.target, manifest.version)}/{manifest.files[name].path}")
 
-    def _point(self, target: str, latest: Latest) -> None:
-        self._files.write(f"{safe_name(target)}/{LATEST}", latest.to_bytes())
+    def _swap_latest(self, target: str, expected: Latest | None, latest: Latest) -> bool:
+        name = f"{safe_name(target)}/{LATEST}"
+        stored = self._files.read(name)
+        now = None if stored is None else Latest.parse(stored, joined(self.location, name))
+        return now == expected and self._files.swap(name, stored, latest.to_bytes())
 
 
 def _folder(target: str, version: str) -> str:
     return f"{safe_name(target)}/versions/{version}"
-
-
-def open_registry(location: str | Path) -> Registry:
-    if not str(location).strip():
-        raise InputError("The registry's location is empty. Name a folder or a URL.")
-    if str(location).startswith("mlflow://"):
-        from npu_gate.stores.mlflow import MlflowRegistry
-
-        return MlflowRegistry(str(location))
-    return FileRegistry(location)

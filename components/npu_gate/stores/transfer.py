@@ -10,7 +10,7 @@ from typing import Any
 
 from npu_core.support.errors import InputError
 from npu_gate.stores.files import local_path, open_filesystem
-from npu_gate.stores.urls import name_of, reaching, redacted
+from npu_gate.stores.urls import name_of, redacted, store_errors
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ def local_copy(url: str | Path) -> Iterator[Path]:
     log.info("Downloading %s", redacted(url))
     with tempfile.TemporaryDirectory(prefix="npu-gate-") as folder:
         copy = Path(folder, name_of(url).strip(".") or "download")
-        with reaching("download", url):
+        with store_errors("download", url):
             try:
                 # A web server's page of links is no folder, and a signed URL allows nothing but GET.
                 is_folder = not root.startswith(("http://", "https://")) and filesystem.isdir(root)

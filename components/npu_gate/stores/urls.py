@@ -37,8 +37,8 @@ def safe_name(name: str) -> str:
 
 
 @contextmanager
-def reaching(action: str, location: str | Path) -> Iterator[None]:
-    """Each store's client has errors of its own. None is chained, since a traceback would show the whole URL."""
+def store_errors(action: str, location: str | Path) -> Iterator[None]:
+    """Turns any client's error into a `ToolError`. None is chained, since a traceback would show the whole URL."""
     try:
         yield
     except NpuGateError:

@@ -1,11 +1,10 @@
 """A model on its way through the stages, in memory or as a folder that the next stage reads."""
 
-import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -15,17 +14,17 @@ from npu_core.support.errors import InputError
 from npu_core.target import Target
 from npu_core.vela import VelaOptions
 from npu_gate.report import model as report
-from npu_gate.workspace.output import OutputFolder, write_whole
+from npu_gate.workspace.output import HISTORY, REPORT, OutputFolder, sha256, write_whole
+from npu_gate.workspace.terms import Terms
 
 if TYPE_CHECKING:
     from npu_core.data import Dataset
 
-MODEL, ORIGINAL, COMPILED, HISTORY = "model.tflite", "original.tflite", "model_vela.tflite", "stages.json"
-_PREBUILT = "build/"
+__all__ = ["COMPILED", "HISTORY", "MODEL", "ORIGINAL", "History", "ModelArtifact", "read_input", "sha256"]
 
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+MODEL, ORIGINAL, COMPILED = "model.tflite", "original.tflite", "model_vela.tflite"
+Stored = TypeVar("Stored", bound=report.Record)
+_UNSCHEDULED, _PREBUILT = "unscheduled.tflite", "build/"
 
 
 class History(report.Record):
@@ -41,6 +40,11 @@ class History(report.Record):
     verification: report.Verification | None = None
     target: Target | None = None
     options: VelaOptions | None = None
+    weights_in_sram: bool = False
+    """Whether the build is for firmware that copies the model to SRAM."""
+    unscheduled: str | None = None
+    """The file that holds `ModelArtifact.unscheduled`, which is often one of the other models."""
+    terms: Terms | None = None
     prebuilt_key: str | None = None
     """The cache key of the build in `ModelArtifact.prebuilt`."""
     files: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
@@ -58,6 +62,8 @@ class ModelArtifact:
     compiled: bytes | None = field(default=None, repr=False)
     prebuilt: "ModelArtifact | None" = field(default=None, repr=False)
     """The build of `model` that the compress stage found on its way, so that the compile stage need not search."""
+    unscheduled: bytes | None = field(default=None, repr=False)
+    """The model that the compile stage was given, before its exact rewrites. None in a folder of npu-gate 0.1."""
 
     @property
     def uncompiled(self) -> bytes:
@@ -83,10 +89,14 @@ class ModelArtifact:
         **facts: Any,
     ) -> Self:
         """The work once `stage` has changed the model. What was known of an earlier build no longer holds."""
-        stale = dict.fromkeys(("schedule", "verification", "options", "prebuilt_key"))
+        stale = dict.fromkeys(("schedule", "verification", "options", "prebuilt_key")) | {"weights_in_sram": False}
         told = {"stages": (*self.history.stages, stage), "notes": (*self.history.notes, *notes)}
+        unscheduled = (self.unscheduled or self.model) if compiled else None
         history = self.history.model_copy(update=stale | told | facts)
-        return replace(self, history=history, model=model, compiled=compiled, prebuilt=None)
+        return replace(self, history=history, model=model, compiled=compiled, prebuilt=None, unscheduled=unscheduled)
+
+    def on_terms(self, terms: Terms | None) -> Self:
+        return replace(self, history=self.history.model_copy(update={"terms": terms}))
 
     def noting(self, note: str) -> Self:
         return replace(self, history=self.history.model_copy(update={"notes": (*self.history.notes, note)}))
@@ -98,7 +108,12 @@ class ModelArtifact:
             COMPILED: self.compiled,
         }
         files = {name: data for name, data in parts.items() if data is not None}
-        history = self.history.model_copy(update={"files": {name: sha256(data) for name, data in files.items()}})
+        holder = None
+        if self.unscheduled:
+            holder = next((name for name, data in files.items() if data == self.unscheduled), _UNSCHEDULED)
+            files[holder] = self.unscheduled
+        digests = {name: sha256(data) for name, data in files.items()}
+        history = self.history.model_copy(update={"files": digests, "unscheduled": holder})
         files |= {_PREBUILT + name: data for name, data in (self.prebuilt.files() if self.prebuilt else {}).items()}
         return files | {HISTORY: history.model_dump_json(indent=1).encode()}
 
@@ -111,22 +126,34 @@ class ModelArtifact:
 
     @classmethod
     def from_files(cls, read: Callable[[str], bytes], origin: str) -> Self:
-        try:
-            history = History.model_validate_json(read(HISTORY))
-        except ValidationError as error:
-            raise InputError(
-                f"{origin}/{HISTORY} is damaged, or from a newer npu-gate: {error.errors()[0]['msg']}"
-            ) from error
-        files = {name: read(name) for name in (MODEL, ORIGINAL, COMPILED) if name in history.files}
+        history = parse_record(History, read(HISTORY), f"{origin}/{HISTORY}")
+        files = {name: read(name) for name in (MODEL, ORIGINAL, COMPILED, _UNSCHEDULED) if name in history.files}
         for name, data in files.items():
             if sha256(data) != history.files[name]:
                 raise InputError(f"{origin}/{name} has changed since npu-gate wrote it. Run the earlier stages again.")
         prebuilt = cls.from_files(lambda name: read(_PREBUILT + name), origin) if history.prebuilt_key else None
-        return cls(history, files.get(MODEL), files.get(ORIGINAL, files.get(MODEL)), files.get(COMPILED), prebuilt)
+        return cls(
+            history,
+            files.get(MODEL),
+            files.get(ORIGINAL, files.get(MODEL)),
+            files.get(COMPILED),
+            prebuilt,
+            files.get(history.unscheduled or ""),
+        )
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        return cls.from_files(lambda name: read_input(Path(folder, name)), str(folder))
+        found = cls.from_files(lambda name: read_input(Path(folder, name)), str(folder))
+        if found.history.terms is None and (verdict := Path(folder, REPORT)).is_file():
+            return found.on_terms(Terms.of_report(parse_record(report.Report, read_input(verdict), verdict)))
+        return found
+
+
+def parse_record(kind: type[Stored], data: bytes, origin: str | Path) -> Stored:
+    try:
+        return kind.model_validate_json(data)
+    except ValidationError as error:
+        raise InputError(f"{origin} is damaged, or from a newer npu-gate: {error.errors()[0]['msg']}.") from None
 
 
 def read_input(path: Path) -> bytes:

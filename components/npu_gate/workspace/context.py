@@ -2,53 +2,75 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from npu_core.estimate import Goal, Judge, Limits
+from npu_core.estimate.timing_correction import TimingCorrection
 from npu_core.support.cache import Cache, content_key
 from npu_core.support.errors import InputError
-from npu_core.target import Target, resolve_target
+from npu_core.target import Firmware, Target, resolve_target
+from npu_core.target.profiles import board_names
 from npu_core.vela import Compiler, VelaOptions
+from npu_gate.budgets import RESOURCES
 from npu_gate.settings import GROUPS, OPTIONS, Settings
 from npu_gate.settings.fields import SEARCHES, StageName
+from npu_gate.workspace.artifact import History
 from npu_gate.workspace.samples import open_samples
+from npu_gate.workspace.terms import Terms
 
 if TYPE_CHECKING:
     from npu_core.data import Dataset
-    from npu_core.estimate.timing_correction import Calibration
-    from npu_gate.workspace.artifact import History
 
 
 _DATA_SETS = ("calibration", "evaluation")
-TimingFit = Callable[[str, "Context"], "Calibration"]
+TimingFit = Callable[[str, "Context"], TimingCorrection]
+
+
+@dataclass(frozen=True)
+class Carried:
+    """What earlier stages settled, which holds unless the settings say otherwise."""
+
+    target: Target | None = None
+    timing_correction: TimingCorrection | None = None
+    weights_in_sram: bool = False
 
 
 class Context:
     """The target, compiler, data and cache of a run, each opened when it is first needed.
 
-    `fit_timings` turns the user's measurements into a correction. `compiled_for` is the target that an earlier stage
-    used, which holds unless the settings name one.
+    `fit_timings` turns the user's measurements into a correction.
     """
 
     def __init__(
-        self, settings: Settings, stack: ExitStack, fit_timings: TimingFit, compiled_for: Target | None = None
+        self, settings: Settings, stack: ExitStack, fit_timings: TimingFit, carried: Carried | None = None
     ) -> None:
-        self.settings, self._stack, self._fit_timings, self._compiled_for = settings, stack, fit_timings, compiled_for
+        self.settings, self._stack, self._fit_timings = settings, stack, fit_timings
+        self._carried = carried or Carried()
         self.cache = Cache.default() if settings.cache else Cache(None)
 
-    def changed(self, settings: Settings, compiled_for: Target | None = None) -> "Context":
+    def changed(self, settings: Settings, **carried: Any) -> "Context":
         """A context for other settings, which keeps the data sets that are open if it names the same ones."""
-        other = Context(settings, self._stack, self._fit_timings, compiled_for or self._compiled_for)
+        other = Context(settings, self._stack, self._fit_timings, replace(self._carried, **carried))
         if all(getattr(settings, name) == getattr(self.settings, name) for name in GROUPS["data"].model_fields):
             vars(other).update({name: vars(self)[name] for name in _DATA_SETS if name in vars(self)})
         return other
 
-    def continuing(self, history: "History") -> "Context":
+    def continuing(self, history: History) -> "Context":
         """The context for a model that earlier stages have worked on."""
-        return self.changed(self.settings, history.target) if history.target else self
+        return self.changed(self.settings, target=history.target) if history.target else self
+
+    def judging(self, history: History, terms: Terms) -> "Context":
+        """The context for the gate, in which `terms` hold wherever the settings are silent."""
+        settings = terms.applied_to(self.settings)
+        # Timings belong to the board that they were taken on.
+        same_board = history.target is not None and history.target.digest == self.named_target.digest
+        correction = terms.timing_correction if same_board and "measurements" not in settings.model_fields_set else None
+        if settings is self.settings and not correction and not history.weights_in_sram:
+            return self
+        return self.changed(settings, timing_correction=correction, weights_in_sram=history.weights_in_sram)
 
     def local(self, location: str | Path) -> Path:
         """A path to read, which for a URL is a copy that lasts as long as this context."""
@@ -60,15 +82,26 @@ class Context:
 
     @property
     def has_target(self) -> bool:
-        return bool(self.settings.target or self._compiled_for)
+        return bool(self.settings.target or self._carried.target)
 
     @cached_property
     def target(self) -> Target:
-        calibration = self.timing_correction
-        return replace(self.uncalibrated_target, cycles_scale=calibration.cycles_scale if calibration else 1.0)
+        """The target as builds are judged on it: with the user's timings, and with the weights where they will be."""
+        target, correction = self.named_target, self.timing_correction
+        if self._carried.weights_in_sram and self.may_hold_weights_in_sram:
+            target = replace(target, system=target.system.with_constants_in_sram())
+        return replace(target, cycles_scale=correction.cycles_scale if correction else 1.0)
+
+    @property
+    def may_hold_weights_in_sram(self) -> bool:
+        """Whether the firmware can copy the model to SRAM, and the user has not said where it lies."""
+        system = self.named_target.system
+        is_free = self.settings.memory_mode is None and system.arena == "Sram" and system.constants != "Sram"
+        return is_free and self.named_target.firmware.weights_in_sram
 
     @cached_property
-    def uncalibrated_target(self) -> Target:
+    def named_target(self) -> Target:
+        """The target as the settings, or else an earlier stage, name it."""
         settings = self.settings
         if len(settings.target) > 1:
             raise InputError("A single stage takes one --target. `npu-gate run` takes several.")
@@ -84,15 +117,19 @@ class Context:
             if "://" in name and target.vela_executable != settings.vela_executable:
                 raise InputError("A downloaded profile may not name a program to run. Give it with --vela-executable.")
             return target
-        if self._compiled_for and not (settings.system_config or settings.memory_mode or settings.vela_config):
-            # A folder is data: it does not get to name a program to run, nor to calibrate the verdict on itself.
-            return replace(self._compiled_for, vela_executable=settings.vela_executable, cycles_scale=1.0)
+        if (stored := self._carried.target) and not (
+            settings.system_config or settings.memory_mode or settings.vela_config
+        ):
+            if stored.name in board_names() and stored.firmware == Firmware() and not stored.named_by_file:
+                stored = _with_todays_firmware(stored)
+            # A folder is data: it does not get to name a program to run.
+            return replace(stored, vela_executable=settings.vela_executable, cycles_scale=1.0)
         raise InputError("Name a target, such as --target ethos-u55-256. `npu-gate targets` lists them.")
 
     @cached_property
-    def timing_correction(self) -> "Calibration | None":
+    def timing_correction(self) -> TimingCorrection | None:
         measurements = self.settings.measurements
-        return None if measurements is None else self._fit_timings(measurements, self)
+        return self._carried.timing_correction if measurements is None else self._fit_timings(measurements, self)
 
     @cached_property
     def judge(self) -> Judge:
@@ -116,8 +153,7 @@ class Context:
 
     @cached_property
     def user_limits(self) -> Limits:
-        s = self.settings
-        return Limits(s.max_sram, s.max_flash, s.max_dram, s.max_cycles, s.max_latency, s.max_cpu_operators)
+        return Limits(**{kind.figure: getattr(self.settings, kind.setting) for kind in RESOURCES.values()})
 
     @cached_property
     def goal(self) -> Goal:
@@ -144,7 +180,7 @@ class Context:
     def fingerprint(self, stage: StageName) -> tuple[object, ...] | None:
         """The settings that affect `stage`, with each file's content in place of its path. None if one names code."""
         given = {name: value for name, value in self.settings.given().items() if stage in OPTIONS[name].affects}
-        if any(OPTIONS[name].names == "code" for name in given):
+        if any(OPTIONS[name].is_code(value) for name, value in given.items()):
             return None
         parts: list[object] = []
         if stage in SEARCHES and self.has_target:
@@ -152,7 +188,15 @@ class Context:
         for name, value in given.items():
             if name in _DATA_SETS:
                 parts.append((name, getattr(self, name).digest))
-            elif name not in GROUPS["target"].model_fields:
+            elif name not in GROUPS["target"].model_fields and name not in GROUPS["data"].model_fields:
                 path = self.local(value) if OPTIONS[name].names == "path" else None
                 parts.append((name, content_key(path.read_bytes()) if path and path.is_file() else value))
         return tuple(parts)
+
+
+def _with_todays_firmware(stored: Target) -> Target:
+    """A board as a folder of npu-gate 0.1 holds it knows nothing of its CPU, its firmware or its model partition."""
+    board = resolve_target(stored.name)
+    flash_bytes = min(filter(None, (stored.capacities.flash_bytes, board.capacities.flash_bytes)))
+    capacities = replace(stored.capacities, flash_bytes=flash_bytes)
+    return replace(stored, cpu=board.cpu, firmware=board.firmware, capacities=capacities)

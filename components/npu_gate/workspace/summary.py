@@ -3,25 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
-
-from pydantic import BaseModel, ValidationError
 
 from npu_core.support.errors import InputError
 from npu_gate.report.matrix import Matrix, Row, render_matrix_html
 from npu_gate.report.model import Report
-from npu_gate.workspace.artifact import read_input
+from npu_gate.workspace.artifact import parse_record, read_input
 from npu_gate.workspace.branches import Branch
-from npu_gate.workspace.output import REPORT, OutputFolder, write_whole
+from npu_gate.workspace.output import REPORT, OutputFolder
 from npu_gate.workspace.verdict import GateFailed
 
 SUMMARY = "summary.json"
 _PAGES = ("report.html", "summary.md", "junit.xml", SUMMARY)
-T = TypeVar("T", bound=BaseModel)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The verdict on a whole run."""
+
     matrix: Matrix
     reports: tuple[Report, ...]
     """Of the rows that have figures, in their order."""
@@ -64,7 +62,10 @@ def _row(branch: Branch, result: Report | str) -> Row:
         return row.model_copy(update={"reasons": (result,)})
     facts = {
         "target": result.target.name,
-        "passed": result.passed and not result.violations and all(budget.met for budget in result.budgets),
+        "passed": result.passed
+        and not result.violations
+        and all(budget.met for budget in result.budgets)
+        and all(proof.status != "failed" for proof in result.proofs),
         "sha256": result.sha256,
         "figures": result.figures,
         "reasons": tuple(violation.message for violation in result.violations),
@@ -72,28 +73,24 @@ def _row(branch: Branch, result: Report | str) -> Row:
     return row.model_copy(update=facts)
 
 
-class RunFolder(OutputFolder):
-    """The output of a run: a folder for each branch and, beside them, the summary."""
+def reserve_summary(out: OutputFolder, branches: Sequence[Branch]) -> None:
+    """Makes the branches' folders part of `out`, and fails now if the summary could not be written beside them."""
+    if folders := [branch.folder for branch in branches if branch.folder]:
+        out.refuse_to_replace(REPORT, *_PAGES)
+        out.adopt(*folders)
 
-    def reserve(self, branches: Sequence[Branch]) -> None:
-        """Fails now if the summary could not be written later."""
-        if folders := [branch.folder for branch in branches if branch.folder]:
-            self.refuse_to_replace(REPORT, *_PAGES)
-            self.adopt(*folders)
 
-    def summarise(self, verdict: Verdict) -> None:
-        """A single branch's own report is its summary."""
-        if verdict.is_single:
-            return
-        from npu_gate.report.junit import render_junit
-        from npu_gate.report.markdown import render_matrix_markdown
+def write_summary(out: OutputFolder, verdict: Verdict) -> None:
+    """Writes the table of several builds. A single branch's own report is its summary."""
+    if verdict.is_single:
+        return
+    from npu_gate.report.junit import render_junit
+    from npu_gate.report.markdown import render_matrix_markdown
 
-        matrix = verdict.matrix
-        junit = render_junit(verdict.reports, matrix.rows)
-        pages = (render_matrix_html(matrix), render_matrix_markdown(matrix), junit, matrix.to_json())
-        self._record(self.owned() | set(_PAGES))
-        for name, text in zip(_PAGES, pages, strict=True):
-            write_whole(self.path / name, text.encode())
+    matrix = verdict.matrix
+    junit = render_junit(verdict.reports, matrix.rows)
+    pages = (render_matrix_html(matrix), render_matrix_markdown(matrix), junit, matrix.to_json())
+    out.add({name: text.encode() for name, text in zip(_PAGES, pages, strict=True)})
 
 
 def read_verdict(folder: Path) -> Verdict:
@@ -101,7 +98,10 @@ def read_verdict(folder: Path) -> Verdict:
     if (folder / REPORT).is_file() or not (folder / SUMMARY).is_file():
         report = read_report(folder)
         return combine([(Branch("", report.target.name, True, ""), report)])
-    stated, results = _read(Matrix, folder / SUMMARY), list[tuple[Branch, Report | str]]()
+    stated, results = (
+        parse_record(Matrix, read_input(folder / SUMMARY), folder / SUMMARY),
+        list[tuple[Branch, Report | str]](),
+    )
     for row in stated.rows:
         result = read_report(folder / row.folder) if row.figures or row.required else " ".join(row.reasons)
         results.append((Branch(row.model, row.target, row.required, row.folder), result))
@@ -114,11 +114,4 @@ def read_verdict(folder: Path) -> Verdict:
 def read_report(folder: Path) -> Report:
     if not (folder / REPORT).is_file():
         raise InputError(f"There is no {REPORT} in {folder}. Name a folder that `npu-gate run` or `gate` finished.")
-    return _read(Report, folder / REPORT)
-
-
-def _read(kind: type[T], path: Path) -> T:
-    try:
-        return kind.model_validate_json(read_input(path))
-    except ValidationError as error:
-        raise InputError(f"{path} is damaged, or from a newer npu-gate: {error.errors()[0]['msg']}.") from None
+    return parse_record(Report, read_input(folder / REPORT), folder / REPORT)

@@ -1,7 +1,6 @@
 """A verdict as files, and as an exception."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from npu_core.support.errors import NpuGateError
 from npu_gate.report.model import Report
@@ -21,7 +20,7 @@ class GateFailed(NpuGateError):
         super().__init__("\n".join(["The gate said no.", *reasons]))
 
 
-def write_verdict(out: str | Path, report: Report, artifacts: Mapping[str, bytes]) -> None:
+def write_verdict(out: OutputFolder, report: Report, artifacts: Mapping[str, bytes]) -> None:
     from npu_gate.report.html import render_html
     from npu_gate.report.junit import render_junit
     from npu_gate.report.markdown import render_markdown
@@ -32,4 +31,4 @@ def write_verdict(out: str | Path, report: Report, artifacts: Mapping[str, bytes
         "summary.md": render_markdown(report),
         "junit.xml": render_junit([report]),
     }
-    OutputFolder(out).write({**artifacts, **{name: text.encode() for name, text in pages.items()}})
+    out.write({**artifacts, **{name: text.encode() for name, text in pages.items()}})

@@ -55,12 +55,12 @@ def test_one_required_failure_stops_all_publishing(run, tmp_path):
     assert not (tmp_path / "registry").exists()
 
 
-@pytest.mark.parametrize("trouble", [NO_DRAM, {"baseline": "broken"}])
+@pytest.mark.parametrize("trouble", [NO_DRAM, {"baseline": "broken", "allow_first_release": True}])
 def test_an_optional_target_cannot_fail_the_run(trouble, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "broken" / U65).mkdir(parents=True)
     (tmp_path / "broken" / U65 / "latest.json").write_text("{")
-    outcome = run(optional_target=U65, allow_first_release=True, **trouble)
+    outcome = run(optional_target=U65, **trouble)
     assert [row.passed for row in outcome.matrix.rows] == [True, False] and outcome.matrix.rows[1].reasons
     assert [entry.target for entry in outcome.published] == [U55]
     totals = ElementTree.parse(tmp_path / "out/junit.xml").getroot().attrib

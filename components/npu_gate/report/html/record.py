@@ -13,7 +13,7 @@ def checks_section(report: Report) -> Markup:
     if accuracy:
         drop, error, snr = accuracy.drop, accuracy.drop_error or 0, accuracy.snr_db
         pairs = [
-            ("Accuracy", wording.accuracy_sentence(accuracy)),
+            ("Accuracy", accuracy.sentence()),
             ("Drop", "" if drop is None else f"{drop:.2f} points, with a standard error of {error:.2f}"),
             ("Same answer", "" if accuracy.agreement is None else f"on {accuracy.agreement:.2f}% of the samples"),
             ("Signal to noise", "" if snr is None else f"{snr:.1f} dB against the model as given"),

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from npu_gate.report.model.accuracy import Accuracy
+from npu_gate.report.model.accuracy import Accuracy, Fidelity, Preprocessing
 from npu_gate.report.model.boot import Boot
 from npu_gate.report.model.compression import Compression
 from npu_gate.report.model.profile import Advice, Layer, MemoryUse
@@ -36,6 +36,8 @@ class Report(Record):
     layers: tuple[Layer, ...]
     stages: tuple[Stage, ...]
     accuracy: Accuracy | None = None
+    fidelity: Fidelity | None = None
+    preprocessing: Preprocessing | None = None
     quantisation: Quantisation | None = None
     compression: Compression | None = None
     schedule: Schedule | None = None

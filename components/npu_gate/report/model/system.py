@@ -1,5 +1,7 @@
 """The records of the target and of how the build uses it."""
 
+from pydantic import Field
+
 from npu_gate.report.model.record import Record
 
 
@@ -22,6 +24,8 @@ class Target(Record):
     memories: tuple[Memory, ...]
     capacities: dict[str, int | None]
     source: str = ""
+    profile: str | None = Field(default=None, description="The digest of a target that is named after its file.")
+    copies_weights: bool = Field(default=False, description="Whether firmware must copy the model to SRAM at start-up.")
 
 
 class Edge(Record):

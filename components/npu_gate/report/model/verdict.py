@@ -22,6 +22,9 @@ class Budget(Record):
     limit: int | float
     actual: int | float | None
     is_minimum: bool = False
+    unit: str | None = Field(
+        default=None, description="Of a metric that is not in per cent. Null if the name implies it."
+    )
     origin: Literal["user", "target", "baseline"] = "user"
     within_error: bool = Field(default=False, description="The figure is nearer the limit than its known error.")
 

@@ -6,10 +6,8 @@ from typing import Annotated, ClassVar
 from pydantic import BeforeValidator
 
 from npu_core.support import units
+from npu_gate.budgets import RESOURCES
 from npu_gate.settings.fields import Group, Option, Percent, Text, spelt
-
-GROWTH_FIGURES = {"sram": "sram_bytes", "flash": "flash_bytes", "dram": "dram_bytes", "cycles": "cycles"}
-GROWTH_FIGURES |= {"latency": "latency_ms", "cpu_operators": "cpu_operators"}
 
 
 def _growth(value: object) -> object:
@@ -21,7 +19,7 @@ def _growth(value: object) -> object:
         pairs = list(value.items())
     allowed: dict[str, str] = {}
     for key, amount in pairs:
-        name = str(spelt(*GROWTH_FIGURES)(str(key).replace("-", "_")))
+        name = str(spelt(*RESOURCES)(str(key).replace("-", "_")))
         if name in allowed:
             raise ValueError(f"{name} is given twice")
         allowed[name] = str(amount).strip()
@@ -33,9 +31,7 @@ def allowed_growth(name: str, amount: str, baseline: float) -> float:
     """How much the figure `name` may grow from `baseline`: `amount` is a percentage or in the figure's own unit."""
     if amount.endswith("%"):
         return baseline * units.parse_percent(amount) / 100
-    if name == "latency":
-        return units.parse_milliseconds(amount)
-    return units.parse_bytes(amount) if GROWTH_FIGURES[name].endswith("_bytes") else units.parse_count(amount)
+    return RESOURCES[name].parse(amount)
 
 
 class ReleaseSettings(Group):
@@ -48,7 +44,12 @@ class ReleaseSettings(Group):
     max_growth: Annotated[
         dict[str, str],
         BeforeValidator(_growth),
-        Option("FIGURE=AMOUNT", "Over the baseline: sram=5%, flash=2KiB. Otherwise none.", (), repeatable=True),
+        Option("FIGURE=AMOUNT", "Over the baseline: sram=5%, flash=2KiB. Otherwise 1%.", (), repeatable=True),
     ] = {}  # noqa: RUF012 (pydantic copies it)
-    max_baseline_drop: Annotated[Percent, Option("POINTS", "Accuracy below the baseline's.", ())] = 0.0
+    max_baseline_drop: Annotated[
+        Percent | None, Option("POINTS", "Accuracy below the baseline's. Otherwise none.", ())
+    ] = None
     publish: Annotated[Text | None, Option("URL", "Where to publish on a pass.", (), "path")] = None
+    training_run: Annotated[
+        Text | None, Option("ID", "The run that trained the model, for the manifest and MLflow's link.", ())
+    ] = None
