@@ -31,7 +31,7 @@ class Port:
 
 
 class Comparison:
-    """Deep networks amplify rounding, so the yardstick is how far the oracle itself moves when its input barely does."""
+    """Deep networks amplify rounding, so the yardstick is how far the oracle moves when its input barely does."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Tidies a freshly lowered float graph: folds scales, offsets and activations into layers, and drops needless copies."""
+"""Tidies a lowered float graph: folds scales, offsets and activations into layers, and drops needless copies."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -34,9 +34,9 @@ def _skip_copies(graph: Graph, out: Lowering) -> None:
         if operator.kind == "RESHAPE" and before and before.kind == "RESHAPE" and _same_values(before, out):
             operator.inputs[0] = before.inputs[0]
         source, result = operator.inputs[0], operator.output
-        if operator.kind in ("RESHAPE", "SLICE") and source.shape == result.shape and _same_values(operator, out):
-            if result not in graph.outputs:
-                same[result] = source
+        is_copy = operator.kind in ("RESHAPE", "SLICE") and source.shape == result.shape
+        if is_copy and _same_values(operator, out) and result not in graph.outputs:
+            same[result] = source
     graph.remove_dead_operators()
 
 

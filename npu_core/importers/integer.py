@@ -17,7 +17,7 @@ _SAMPLED_WEIGHTS = 64
 
 
 def weight_steps(rows: Array) -> tuple[Array, Array]:
-    """For each row, the step of the 8-bit grid that it lies on, and whether there is one; otherwise a 127th of its peak.
+    """For each row, the step of the 8-bit grid that it lies on, or else a 127th of its peak; and whether it has one.
 
     Lowering has reordered, padded and rescaled the file's weights as reals, which leaves each filter on some grid.
     """

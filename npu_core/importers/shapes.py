@@ -33,7 +33,7 @@ def fixed_shapes(inputs: Sequence[SourceInput], settings: Sequence[str]) -> tupl
             )
         if batch is not None:
             notes.append(f"The free axis {batch} of the input {each.name} was taken for the batch, and fixed at 1.")
-        shapes.append(_checked(each.name, [int(size) for size in shape]))
+        shapes.append(_checked(each, [int(size) for size in shape]))
     return shapes, notes
 
 
@@ -70,8 +70,8 @@ def _bind(source: SourceInput, sizes: Shape, axes: dict[str, int]) -> None:
     )
     if not fits:
         raise InputError(
-            f"--input-shape gives {source.name} the shape {list(sizes)}, which does not fit the file's {_shown(source)}. "
-            "Only free axes can be set, in the file's own order, and axes of one name have one size."
+            f"--input-shape gives {source.name} the shape {list(sizes)}, which does not fit the file's "
+            f"{_shown(source)}. Only free axes can be set, in the file's own order, and axes of one name have one size."
         )
 
 
@@ -82,10 +82,13 @@ def _batch_axis(sizes: Sequence[int | str]) -> int | None:
     return named[0] if named else 0 if first_is_free else None
 
 
-def _checked(name: str, shape: Sequence[int]) -> Shape:
+def _checked(source: SourceInput, shape: Sequence[int]) -> Shape:
     try:
+        for axis, sizes in source.allowed.items():
+            if shape[axis] not in sizes:
+                raise Unsupported(f"its axis {axis} was exported for {sizes[0]} to {sizes[-1]}, and not {shape[axis]}")
         if 0 in shape:
             raise Unsupported("it is empty")
         return checked_shape(shape)
     except Unsupported as error:
-        raise InputError(f"The model's input {name} cannot be imported: {error}.") from error
+        raise InputError(f"The model's input {source.name} cannot be imported: {error}.") from error

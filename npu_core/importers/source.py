@@ -50,6 +50,8 @@ class SourceInput:
     shape: tuple[int | str, ...] | None
     """A free axis is its name, which may be empty. None if even the number of axes is unknown."""
     dtype: np.dtype[Any]
+    allowed: Mapping[int, range] = field(default_factory=dict)
+    """For some free axes, the sizes that the model was exported for."""
 
 
 @dataclass(frozen=True)

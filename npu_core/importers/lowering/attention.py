@@ -12,7 +12,7 @@ from npu_core.importers.lowering.view import Value, View, checked_shape
 def attention(
     query: Value, key: Value, value: Value, mask: Value | None, *, causal: bool, scale: float | None
 ) -> Value:
-    """Operands are [..., heads, tokens, features]. A boolean mask says what may be seen; another is added to the scores."""
+    """Operands are [..., heads, tokens, features]. A boolean mask says what is seen; another adds to the scores."""
     if query.ndim > 2 and 1 < key.shape[-3] < query.shape[-3]:  # heads that share keys
         shared = np.arange(query.shape[-3]) // (query.shape[-3] // key.shape[-3])
         key, value = take(key, shared, -3), take(value, shared, -3)

@@ -106,6 +106,13 @@ def take(x: Value, indices: Any, axis: int) -> Value:
     return rearrange(x, lambda array: array.take(wanted, axis))
 
 
+def take_along(x: Value, indices: Any, axis: int) -> Value:
+    """One entry along an axis for each of `indices`, which may cover only a corner of the other axes."""
+    wanted, axis = constant(indices, "its index"), axis_of(x, axis)
+    corner = tuple(slice(None if each == axis else size) for each, size in enumerate(wanted.shape))
+    return rearrange(x, lambda array: np.take_along_axis(array[corner], wanted, axis))
+
+
 def _look_up(table: Value, indices: View, axis: int) -> View:
     """An embedding: rows of a constant table, chosen at run time."""
     out, rows = indices.out, constant(table, "the table of a look-up by computed indices")

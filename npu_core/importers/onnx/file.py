@@ -80,8 +80,8 @@ def _data_file(path: Path, tensor: onnx.TensorProto) -> Path:
         )
     if not file.is_file():
         raise InputError(
-            f"{path} keeps weights in {location!r}, which is not beside it. Copy the two together, or save the model as "
-            "one file: torch.onnx.export(..., external_data=False)"
+            f"{path} keeps weights in {location!r}, which is not beside it. Copy the two together, or save the model "
+            "as one file: torch.onnx.export(..., external_data=False)"
         )
     return file
 

@@ -17,9 +17,14 @@ def open_oracle(model: onnx.ModelProto, input_names: Sequence[str]) -> Oracle:
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Its 8-bit products saturate on some CPUs, and the pass that prevents that runs only among its optimisations.
+    levels, has_integer_kernels = (
+        onnxruntime.GraphOptimizationLevel,
+        any(_is_integer(node) for node in model.graph.node),
+    )
+    options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if has_integer_kernels else levels.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.add_session_config_entry("session.x64quantprecision", "1")  # else some 8-bit products saturate
+    options.add_session_config_entry("session.x64quantprecision", "1")
     try:
         session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     except Exception as error:  # its errors share no narrower class
@@ -34,6 +39,10 @@ def open_oracle(model: onnx.ModelProto, input_names: Sequence[str]) -> Oracle:
     types = [tensor.data_type for tensor in model.graph.initializer]
     types += [value.type.tensor_type.elem_type for value in model.graph.input]
     return Oracle("onnxruntime", run, any(each in _HALF_TYPES for each in types))
+
+
+def _is_integer(node: onnx.NodeProto) -> bool:
+    return node.op_type in ("QLinearConv", "QLinearMatMul", "QGemm")
 
 
 def _refused(error: Exception) -> InputError:

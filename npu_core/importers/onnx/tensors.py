@@ -14,7 +14,6 @@ from npu_core.importers.lowering.view import (
     Unsupported,
     Value,
     View,
-    axis_of,
     checked_shape,
     constant,
     integers,
@@ -68,12 +67,6 @@ def _split_to_sequence(x: Value, split: Any = None, *, axis: int = 0, keepdims: 
         return [[part if keepdims else movement.squeeze(part, [axis]) for part in movement.chunks(x, 1, axis)]]
     sizes = integers(split)
     return [movement.split(x, sizes, axis) if constant(split).ndim else movement.chunks(x, sizes[0], axis)]
-
-
-def _gather_elements(x: Value, indices: Any, axis: int = 0) -> Value:
-    wanted, axis = constant(indices, "its index"), axis_of(x, axis)
-    box = tuple(slice(None if each == axis else size) for each, size in enumerate(wanted.shape))
-    return rearrange(x, lambda array: np.take_along_axis(array[box], wanted, axis))
 
 
 def _addressed(array: Array, indices: Any, batch_axes: int = 0) -> Array:
@@ -136,7 +129,7 @@ MOVES: dict[str, Callable[..., Any]] = {
     "Expand": lambda x, shape: movement.broadcast(x, integers(shape)),
     "Flatten": _flatten,
     "Gather": lambda x, indices, axis=0: movement.take(x, indices, axis),
-    "GatherElements": _gather_elements,
+    "GatherElements": lambda x, indices, axis=0: movement.take_along(x, indices, axis),
     "GatherND": lambda x, indices, batch_dims=0: rearrange(x, lambda array: _addressed(array, indices, batch_dims)),
     "Identity": lambda x: [x],
     "Reshape": _reshape,
@@ -161,7 +154,7 @@ SHAPES: dict[str, Callable[..., Any]] = {
 
 OTHERS: dict[str, Callable[..., Any]] = {
     "Constant": _constant,
-    "ConstantOfShape": lambda shape, value=np.zeros(1, np.float32): movement.full(shape, value),
+    "ConstantOfShape": lambda shape, value=None: movement.full(shape, np.float32(0) if value is None else value),
     "If": _branch,
     "Pad": _pad,
     "ScatterND": _scatter,
