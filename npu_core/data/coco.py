@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -39,12 +40,12 @@ class CocoSource(ImageSource):
         if missing := [image for image in self.images if not image.is_file()]:
             raise InputError(f"{len(missing):,} of the images that {path} lists are missing, such as {missing[0]}.")
 
-    def _read_boxes(self, content: dict[str, list[dict[str, object]]], options: DataOptions) -> list[Boxes]:
+    def _read_boxes(self, content: dict[str, list[dict[str, Any]]], options: DataOptions) -> list[Boxes]:
         used = {entry["category_id"] for entry in content["annotations"]}
         # Roboflow adds a category that is only the parent of the others.
         parents = {entry.get("supercategory") for entry in content["categories"] if entry["id"] != 0}
         categories = sorted(
-            (int(str(entry["id"])), str(entry["name"]))
+            (entry["id"], str(entry["name"]))
             for entry in content["categories"]
             if not (entry["id"] == 0 and 0 not in used and entry["name"] in parents)
         )
@@ -56,10 +57,9 @@ class CocoSource(ImageSource):
             classes = {key: indices[name] for key, name in named.items()}
         rows: dict[object, list[tuple[object, ...]]] = {entry["id"]: [] for entry in content["images"]}
         for entry in content["annotations"]:
-            box = entry.get("bbox")
-            if entry["image_id"] not in rows or entry["category_id"] not in classes or np.shape(box) != (4,):  # type: ignore[arg-type]
+            box = entry.get("bbox", ())
+            if entry["image_id"] not in rows or entry["category_id"] not in classes or np.shape(box) != (4,):
                 raise InputError(f"The annotation {entry.get('id')} of {self.path} lacks its image, category or bbox.")
-            assert isinstance(box, list)
             rows[entry["image_id"]].append((*box, classes[entry["category_id"]], entry.get("iscrowd", 0)))
         boxes = []
         for found, size in zip(rows.values(), self._sizes, strict=True):

@@ -22,12 +22,11 @@ def open_ultralytics(place: Path, options: DataOptions) -> Source:
     """Calibration takes the `train` images, and evaluation the `val` ones. A `download` script is never run."""
     path = options.fetch(place)
     content, key = read_yaml(path, "an Ultralytics data set"), "train" if options.role == "calibration" else "val"
-    entries = (
-        [content.get(split) for split in SPLITS[options.role] if split != "test"] if isinstance(content, dict) else []
-    )
-    entry = next((entry for entry in entries if entry and entry not in ("null", "~")), None)
-    entries = entry if isinstance(entry, list) else [entry]
-    if not all(isinstance(entry, str) for entry in entries):
+    content = content if isinstance(content, dict) else {}
+    given = [content.get(split) for split in SPLITS[options.role] if not split.startswith("test")]
+    named = next((entry for entry in given if entry and entry not in ("null", "~")), [])
+    entries = [entry for entry in (named if isinstance(named, list) else [named]) if isinstance(entry, str)]
+    if not entries:
         raise InputError(f"{path} has no `{key}` that names a folder of images or a list of them.")
     labels: dict[Path, Path] = {}
     for entry in entries:

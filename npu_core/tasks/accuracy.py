@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from npu_core.graph import Array
 from npu_core.support.errors import InputError
 from npu_core.support.metrics import AGREEMENT, PERCENT, Metric
 from npu_core.tasks.custom import Custom
-from npu_core.tasks.fidelity import Closeness, Fidelity
+from npu_core.tasks.fidelity import Fidelity
 from npu_core.tasks.outputs import rejoined
 from npu_core.tasks.score import Score, Scorecard
 from npu_core.tasks.signal import SignalComparer
@@ -122,21 +122,28 @@ class Comparison:
             self._theirs.append(theirs := self.task.tally(Batch(original, truth, inputs)))
             self._ours.append(theirs if is_same else self.task.tally(Batch(outputs, truth, inputs)))
 
-    def closeness(self) -> tuple[Closeness, Fidelity]:
-        """By the task's own answers, or as numbers where it has none or the original gives too few."""
+    def accuracy(self) -> Accuracy:
+        """Against the labels if there are any, and otherwise closeness to the original."""
         closeness = self._answers.closeness() if self._answers else None
-        if closeness is None or closeness.fidelity is None:
+        if closeness is None or closeness.fidelity is None:  # the original gives too few answers to compare
             closeness = self._signal.closeness()
         assert closeness.fidelity is not None
-        return closeness, closeness.fidelity
-
-    def accuracy(self) -> Accuracy:
-        closeness, fidelity = self.closeness()
         near = closeness.score
-        shared = (near.value if near.metric == AGREEMENT else None, self._signal.snr_db, fidelity)
-        if not self._theirs:
-            value, error = round(near.value, 9), near.error or 0.0
-            return Accuracy(near.metric, value, 100.0, self.samples, near.interval, error, *shared, closeness.cases)
+        unlabelled = Accuracy(
+            measure=near.metric,
+            value=round(near.value, 9),
+            original=100.0,
+            samples=self.samples,
+            interval=None if self._theirs else near.interval,
+            drop_error=0.0 if self._theirs else near.error or 0.0,
+            agreement=near.value if near.metric == AGREEMENT else None,
+            snr_db=self._signal.snr_db,
+            fidelity=closeness.fidelity,
+            cases=closeness.cases,
+        )
+        return self._labelled(unlabelled) if self._theirs else unlabelled
+
+    def _labelled(self, unlabelled: Accuracy) -> Accuracy:
         theirs = self.task.score(self._theirs)
         is_same = all(a is b for a, b in zip(self._ours, self._theirs, strict=True))
         ours = theirs if is_same else self.task.score(self._ours)
@@ -144,9 +151,14 @@ class Comparison:
         score, original = ours.scores[place], theirs.scores[place]
         _check(score, original, theirs)
         figures = (Figure(a.metric, a.value, b.value) for a, b in zip(ours.scores, theirs.scores, strict=True))
-        return Accuracy(
-            *(score.metric, round(score.value, 9), round(original.value, 9), self.samples),
-            *(score.interval, score.paired_error(original), *shared, ours.cases),
+        return replace(
+            unlabelled,
+            measure=score.metric,
+            value=round(score.value, 9),
+            original=round(original.value, 9),
+            interval=score.interval,
+            drop_error=score.paired_error(original),
+            cases=ours.cases,
             figures=tuple(filter(_is_known, figures)),
             parts=tuple(sorted(self._parts(ours, theirs), key=lambda part: -part.figures[0].drop)),
             chance=theirs.chance,

@@ -51,7 +51,7 @@ class Custom(Task):
                 found = np.concatenate([self._call(outputs, truth, np.sort(group)) for group in groups])
             except InputError:  # it may well need all the samples
                 return np.zeros(0)
-            return found / math.sqrt(_GROUPS)
+            return np.asarray(found / math.sqrt(_GROUPS))
 
         can_split = truth is not None and samples >= 2 * _GROUPS
         return Scorecard((Score(metric, float(values[0]), resample=resample if can_split else None),), samples)

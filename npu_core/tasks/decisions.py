@@ -56,7 +56,7 @@ class Decoder:
     def probabilities(self, values: Array) -> Array:
         scores = self.scores(values)
         if self.is_index:
-            return (scores == np.arange(self.classes or int(scores.max()) + 1)).astype(np.float32)
+            return np.asarray(scores == np.arange(self.classes or int(scores.max()) + 1), np.float32)
         if self.scores_per_position == 1:
             second = scores if self.output.is_probability else sigmoid(scores)
             return np.concatenate([1 - second, second], axis=2)
