@@ -148,7 +148,8 @@ class Dataset:
         """Raise InputError unless the samples suit the graph's inputs, and the labels its output if it classifies."""
         self.check_inputs(graph)
         shape = graph.outputs[0].shape
-        if len(graph.outputs) == 1 and math.prod(shape) == max(shape, default=1) > 1:
+        is_autoencoder = graph.outputs[0].size == graph.inputs[0].size
+        if len(graph.outputs) == 1 and math.prod(shape) == max(shape, default=1) > 1 and not is_autoencoder:
             self.check_classes(math.prod(shape))
 
     def check_classes(self, classes: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from npu_core.graph import Array
 from npu_core.support.errors import InputError
-from npu_core.support.metrics import AGREEMENT, PERCENT, Metric
+from npu_core.support.metrics import AGREEMENT, Metric
 from npu_core.tasks.custom import Custom
 from npu_core.tasks.fidelity import Fidelity
 from npu_core.tasks.outputs import rejoined
@@ -125,6 +125,7 @@ class Comparison:
     def accuracy(self) -> Accuracy:
         """Against the labels if there are any, and otherwise closeness to the original."""
         closeness = self._answers.closeness() if self._answers else None
+        doubt = closeness.doubt if closeness else None
         if closeness is None or closeness.fidelity is None:  # the original gives too few answers to compare
             closeness = self._signal.closeness()
         assert closeness.fidelity is not None
@@ -140,6 +141,7 @@ class Comparison:
             snr_db=self._signal.snr_db,
             fidelity=closeness.fidelity,
             cases=closeness.cases,
+            doubt=doubt,
         )
         return self._labelled(unlabelled) if self._theirs else unlabelled
 
@@ -150,6 +152,7 @@ class Comparison:
         place = self.task.metrics.index(self.task.chosen or self.task.metrics[0])
         score, original = ours.scores[place], theirs.scores[place]
         _check(score, original, theirs)
+        self.task.check_original(original)
         figures = (Figure(a.metric, a.value, b.value) for a, b in zip(ours.scores, theirs.scores, strict=True))
         return replace(
             unlabelled,
@@ -184,12 +187,6 @@ def _check(score: Score, original: Score, card: Scorecard) -> None:
     if not (math.isfinite(score.value) and math.isfinite(original.value)):
         cause = "The function gave NaN or infinity." if metric.name == "custom" else "The labels must differ."
         raise InputError(f"The accuracy, {metric.title}, is not a number on these {card.cases:,} samples. {cause}")
-    values = np.array([original.value]) if original.per_sample is None else original.per_sample
-    if metric.name == "custom" and metric.unit == PERCENT and np.abs(values).max() <= 1:
-        raise InputError(
-            f"Your metric gives {original.value:.3g} for the model as it was given, which looks like a share and not "
-            "a percentage. Multiply it by 100, or give the function a unit, as in `score.unit = 'mm'`."
-        )
 
 
 def measure_accuracy(

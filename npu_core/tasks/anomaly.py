@@ -6,11 +6,12 @@ import numpy as np
 
 from npu_core.graph import Array
 from npu_core.support.metrics import AUC, F1
+from npu_core.tasks.fidelity import PREPROCESSING
 from npu_core.tasks.multilabel import LEAST_AUC
 from npu_core.tasks.outputs import Output
 from npu_core.tasks.ranking import Ranking
 from npu_core.tasks.score import Score, Scorecard
-from npu_core.tasks.task import PREPROCESSING, Batch, Task
+from npu_core.tasks.task import Batch, Task
 
 
 class Anomaly(Task):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from npu_core.graph import Array
-from npu_core.tasks.task import PREPROCESSING
+from npu_core.tasks.fidelity import PREPROCESSING
 
 _KAPPA_RANGE = (0.02, 0.2)
 _RELABELLING_GAIN = 0.1

@@ -1,7 +1,7 @@
 """Which task a model has: the one that the user named, or the only one that its outputs and the labels allow."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -43,9 +43,11 @@ def choose_task(graph: Graph, data: Dataset | None, options: TaskOptions, *, str
     """
     if options.head and options.task not in (None, "detect"):
         raise InputError(f"--head decodes a detector's outputs, so it has no effect with --task {options.task}.")
-    unlabelled, labelled = _Chooser(graph, None, options), _Chooser(graph, data, options)
     if options.metric and is_code(options.metric):
-        return Custom(UserFunction(options.metric, "--metric"), unlabelled.task())
+        is_classifier = options.task == "classify" or describe_outputs(graph)[0].kind == "softmax"
+        known = choose_task(graph, data if is_classifier else None, replace(options, metric=None), strict=False)
+        return Custom(UserFunction(options.metric, "--metric"), known)
+    unlabelled, labelled = _Chooser(graph, None, options), _Chooser(graph, data, options)
     try:
         task = labelled.task()
     except InputError:

@@ -25,7 +25,8 @@ class Custom(Task):
     name = "custom"
 
     def __init__(self, function: UserFunction, known: Task) -> None:
-        """`known` is what else is known of the outputs, which decides how they are compared with the original's."""
+        """`known` is what else is known of the outputs. It compares them with the original's and, if it has metrics,
+        says whether the original is at chance."""
         super().__init__(known.outputs)
         self.function, self.known, self.head, own = function, known, known.head, function.function
         title, unit = (str(getattr(own, *pair)) for pair in (("title", "by your metric"), ("unit", PERCENT)))
@@ -41,8 +42,10 @@ class Custom(Task):
         outputs = [np.concatenate(parts) for parts in zip(*(batch.outputs for batch in tallies), strict=True)]
         truth, samples = _joined([batch.truth for batch in tallies]), len(outputs[0])
         values, (metric,) = self._call(outputs, truth, np.arange(samples)), self.metrics
+        usual = self.known.score([self.known.tally(Batch(outputs, truth))]) if self.known.metrics else None
+        doubt = usual.doubt if usual and not usual.blames_labels else None
         if values.size > 1:
-            return Scorecard((Score.mean(metric, values),), samples)
+            return Scorecard((Score.mean(metric, values),), samples, doubt=doubt)
 
         def resample() -> Array:
             """The method of batch means, which costs one more pass of a function that may be slow."""
@@ -54,7 +57,16 @@ class Custom(Task):
             return np.asarray(found / math.sqrt(_GROUPS))
 
         can_split = truth is not None and samples >= 2 * _GROUPS
-        return Scorecard((Score(metric, float(values[0]), resample=resample if can_split else None),), samples)
+        score = Score(metric, float(values[0]), resample=resample if can_split else None)
+        return Scorecard((score,), samples, doubt=doubt)
+
+    def check_original(self, score: Score) -> None:
+        values = score.value if score.per_sample is None else score.per_sample
+        if not hasattr(self.function.function, "unit") and np.abs(values).max() <= 1:
+            raise InputError(
+                f"{self.function.name} gives {score.value:.3g} for the model as it was given, which looks like a share "
+                "and not a percentage. Multiply it by 100, or give the function a unit, as in `score.unit = 'mm'`."
+            )
 
     def _call(self, outputs: Sequence[Array], truth: Truth, chosen: Array) -> Array:
         """The function gets copies, so whatever it changes in place, the next call does not see."""

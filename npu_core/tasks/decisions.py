@@ -7,7 +7,7 @@ import numpy as np
 
 from npu_core.graph import Array
 from npu_core.support.metrics import AGREEMENT
-from npu_core.tasks.fidelity import Closeness, Comparer, Fidelity
+from npu_core.tasks.fidelity import ENOUGH_SAMPLES, PREPROCESSING, Closeness, Comparer, Fidelity
 from npu_core.tasks.outputs import Output
 from npu_core.tasks.score import Score
 
@@ -76,13 +76,15 @@ class DecisionComparer(Comparer):
 
     def __init__(self, decoder: Decoder) -> None:
         self._decoder, self._agreed = decoder, list[Array]()
+        self._given: set[int] = set()
         self._regret, self._best, self._by_class = 0.0, 0.0, np.zeros(0)
 
     def add(self, outputs: Sequence[Array], original: Sequence[Array]) -> None:
         answers, probabilities = self._decoder.answers(outputs[0]), self._decoder.probabilities(original[0])
         best, classes = probabilities.max(axis=2), probabilities.shape[2]
         chosen = np.take_along_axis(probabilities, answers.clip(0, classes - 1)[..., None], axis=2)[..., 0]
-        self._agreed.append(100 * np.mean(answers == self._decoder.answers(original[0]), axis=1))
+        self._agreed.append(100 * np.mean(answers == (given := self._decoder.answers(original[0])), axis=1))
+        self._given |= {int(given.min()), int(given.max())}
         self._regret += float(np.maximum(best - chosen * (answers < classes) - _STEP, 0).sum(dtype=np.float64))
         self._best += float(best.sum(dtype=np.float64))
         self._by_class = np.pad(self._by_class, (0, max(classes - len(self._by_class), 0)))
@@ -93,4 +95,9 @@ class DecisionComparer(Comparer):
         edge = max(self._best - self._by_class.max(), _LEAST_EDGE * (self._best - self._by_class.mean()), 1e-30)
         kept = max(100 * (1 - self._regret / float(edge)), 0.0)
         fidelity = Fidelity(kept, _FLOOR, "the original's answers, each weighed by its confidence")
-        return Closeness(Score.mean(AGREEMENT, agreed), fidelity, len(agreed))
+        doubt = (
+            f"The model as it was given answers class {min(self._given)} for every sample, so any model that always "
+            f"says so would agree with it. Add samples of the other classes. {PREPROCESSING}"
+        )
+        is_constant = len(self._given) == 1 and len(agreed) >= ENOUGH_SAMPLES
+        return Closeness(Score.mean(AGREEMENT, agreed), fidelity, len(agreed), doubt if is_constant else None)

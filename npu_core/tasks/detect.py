@@ -9,12 +9,12 @@ from npu_core.graph import Array
 from npu_core.support.errors import InputError
 from npu_core.support.metrics import DETECTIONS, F1, MAP50, MAP50_95, Metric
 from npu_core.tasks.average_precision import Matches, PrecisionTable, match
-from npu_core.tasks.fidelity import Closeness, Comparer, Fidelity
+from npu_core.tasks.fidelity import ENOUGH_SAMPLES, PREPROCESSING, Closeness, Comparer, Fidelity
 from npu_core.tasks.heads import Head
 from npu_core.tasks.outputs import Output
 from npu_core.tasks.ranking import mean_of_known
 from npu_core.tasks.score import PartScore, Score, Scorecard
-from npu_core.tasks.task import PREPROCESSING, Batch, Task, Truth
+from npu_core.tasks.task import Batch, Task, Truth
 
 _LEAST_MAP50 = 3.0
 _FLOOR = 80.0
@@ -106,4 +106,10 @@ class _DetectionComparer(Comparer):
         count = int(table.objects.sum())
         score, kept = _mean_precision(DETECTIONS, table, slice(None)), _mean_precision(DETECTIONS, table, slice(1))
         fidelity = Fidelity(kept.value, _FLOOR, f"the original's {count:,} confident detections, as mAP50")
-        return Closeness(score, fidelity if count >= _LEAST_DETECTIONS else None, count)
+        doubt = (
+            f"The model as it was given finds {count} objects in {table.images:,} images, too few to show that they "
+            f"are still found. Give images with objects in them, and check --head. {PREPROCESSING}"
+        )
+        if count < _LEAST_DETECTIONS:
+            return Closeness(score, None, count, doubt if table.images >= ENOUGH_SAMPLES else None)
+        return Closeness(score, fidelity, count)

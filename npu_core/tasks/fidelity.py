@@ -36,6 +36,13 @@ class Closeness:
     fidelity: Fidelity | None
     """None if the original's answers on these samples are too few to show it."""
     cases: int
+    doubt: str | None = None
+    """Why the original's answers on these samples are too alike for closeness to show anything."""
+
+
+PREPROCESSING = "Check that --input-scale, --input-mean, --input-std and --resize prepare the samples as training did."
+ENOUGH_SAMPLES = 32
+"""On fewer, a sound model is near chance, or always gives one answer, too often by bad luck."""
 
 
 class Comparer(ABC):

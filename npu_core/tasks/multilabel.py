@@ -6,10 +6,11 @@ import numpy as np
 
 from npu_core.graph import Array
 from npu_core.support.metrics import AUC, F1
+from npu_core.tasks.fidelity import PREPROCESSING
 from npu_core.tasks.outputs import Output
 from npu_core.tasks.ranking import Ranking, f1_by_column, mean_of_known
 from npu_core.tasks.score import PartScore, Score, Scorecard
-from npu_core.tasks.task import PREPROCESSING, Batch, Task
+from npu_core.tasks.task import Batch, Task
 
 LEAST_AUC = 60.0
 """Scores that rank no better than this are near chance."""

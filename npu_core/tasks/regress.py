@@ -6,10 +6,11 @@ import numpy as np
 
 from npu_core.graph import Array
 from npu_core.support.metrics import MAE, R2, RMSE
+from npu_core.tasks.fidelity import PREPROCESSING
 from npu_core.tasks.outputs import Output
 from npu_core.tasks.ranking import mean_of_known
 from npu_core.tasks.score import PartScore, Score, Scorecard
-from npu_core.tasks.task import PREPROCESSING, Batch, Task
+from npu_core.tasks.task import Batch, Task
 
 _MOST_COLUMNS = 256
 _LEAST_R2 = 10.0

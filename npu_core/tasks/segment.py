@@ -64,6 +64,8 @@ class Segment(Task):
         parts = {int(c): PartScore({MEAN_IOU.name: by_class[c]}, int(images[c])) for c in images.nonzero()[0]}
         scores = (pixels.mean_iou(MEAN_IOU), Score.bootstrapped(TOP1, pixels.accuracy, pixels.images))
         doubt, blames_labels = doubt_classes(pixels.labels, pixels.answers, pixels.counts)
+        if doubt and not pixels.labels.any():
+            doubt += f" In an array of masks, {VOID} marks a pixel without a label, so store the foreground as 1."
         return Scorecard(scores, int(pixels.counts.sum()), 0.0, parts, doubt, blames_labels)
 
     def comparer(self) -> Comparer:

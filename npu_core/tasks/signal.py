@@ -26,7 +26,7 @@ _LEAST_VALUES = 8  # a slice with fewer has no variance to speak of
 _GAP = 3.0  # slices whose deviations are further apart than this, with none between them, are different quantities
 _QUIET_RANGE, _QUIET_DEVIATION = 0.1, 0.02  # a probability that moves less decides nothing
 _SPARSE_SHARE = 0.1  # of a probability's range, which its deviation is below if it is sparse
-_CONSTANT_SHARE = 1e-4
+_CONSTANT_SHARE = 2e-6  # of a slice's mean: what rounding in float32 could account for
 _MOST_DECIBELS = 200.0
 
 

@@ -8,15 +8,13 @@ from npu_core.graph import Array
 from npu_core.support.metrics import Metric
 from npu_core.tasks.fidelity import Comparer
 from npu_core.tasks.outputs import Output
-from npu_core.tasks.score import Scorecard
+from npu_core.tasks.score import Score, Scorecard
 
 if TYPE_CHECKING:
     from npu_core.tasks.heads import Head
 
 Truth = Any
 """The labels of some samples: an array with a leading sample axis, or a list with the `Boxes` of each image."""
-
-PREPROCESSING = "Check that --input-scale, --input-mean, --input-std and --resize prepare the samples as training did."
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,9 @@ class Task:
 
     def score(self, tallies: Sequence[Any]) -> Scorecard:
         raise NotImplementedError
+
+    def check_original(self, score: Score) -> None:
+        """Raises InputError if the original's score shows that the metric cannot be what it seems."""
 
     def comparer(self) -> Comparer | None:
         """Compares answers with the original's. None if the outputs can only be compared as numbers."""

@@ -39,7 +39,7 @@ def _prove(evidence: Evidence, draft: report.Report) -> Finding | None:
         measured_on="evaluation data" if accuracy is evaluation else "held-back calibration samples",
     )
     said, records = record.sentence(), {"fidelity": record}
-    if evaluation and _budget_decides(evaluation, settings):
+    if evaluation and budget_decides(evaluation, settings):
         return Finding(f"{said} The accuracy budget decides how much may be lost.", records=records)
     least, most = _loss_by_labels(accuracy)
     if least > _RUINOUS_LOSS:
@@ -55,12 +55,18 @@ def _prove(evidence: Evidence, draft: report.Report) -> Finding | None:
     return Finding(message, (report.Violation(budget="fidelity", message=message),), records=records)
 
 
-def _budget_decides(accuracy: "Accuracy", settings: Settings) -> bool:
-    """Not where its metric could miss the damage: a small output in a mean error, or a rare class in agreement."""
+def budget_decides(accuracy: "Accuracy", settings: Settings) -> bool:
+    """Not where its metric could miss the damage.
+
+    A mean error misses a small output, and agreement a rare class. A user's metric that does not fall at all may be
+    blind, or may be an error whose direction was not declared.
+    """
     if not {"accuracy", "samples", "data"}.isdisjoint(settings.waived):
         return False
     if not accuracy.against_labels:
         return (settings.max_accuracy_drop or 0) >= 100 - accuracy.fidelity.floor
+    if accuracy.metric == "custom" and accuracy.fidelity.is_ruined and accuracy.drop <= 0:
+        return False
     has_budget = (settings.min_accuracy, settings.max_error, settings.max_accuracy_drop) != (None, None, None)
     return has_budget and (accuracy.unit == PERCENT or len(accuracy.parts) <= 1)
 
@@ -69,11 +75,11 @@ def _loss_by_labels(accuracy: "Accuracy") -> tuple[float, float]:
     """Bounds on the share of the original's edge over chance that was lost. From 0 to 1 where labels cannot tell."""
     is_usual = bool(accuracy.figures) and accuracy.figures[0].metric == accuracy.measure
     edge = accuracy.original - accuracy.chance
-    if not (is_usual and accuracy.measure.is_percentage and edge > 0 and accuracy.samples >= _ENOUGH_SAMPLES):
+    if not (is_usual and accuracy.measure.is_percentage and edge > 0) or accuracy.doubt:
+        return 0, 1
+    if accuracy.samples < _ENOUGH_SAMPLES or accuracy.metric == "custom":
         return 0, 1
     margin = _STANDARD_ERRORS * accuracy.drop_error
-    if accuracy.doubt:
-        return 0, 1
     # A mean over a regressor's outputs could hide the loss of one.
     worst = max((part.figures[0].drop for part in accuracy.parts), default=0) if accuracy.metric == "r2" else 0
     return (accuracy.drop - margin) / edge, (max(accuracy.drop, worst) + max(margin, 100 / accuracy.cases)) / edge

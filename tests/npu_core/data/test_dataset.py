@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from npu_core.data import open_dataset
+from npu_core.data import DataOptions, open_dataset
 from npu_core.graph import Graph, Operator, Quantisation, Tensor, read_model
 from npu_core.support.errors import InputError
 from tests.support.corpus import corpus_file
@@ -195,3 +195,31 @@ def test_real_data_suits_its_model_at_the_right_scale_only(model, name, scale, w
     open_dataset(path, scale).check(graph)
     with pytest.raises(InputError, match="--input-scale"):
         open_dataset(path, wrong_scale).check(graph)
+
+
+def test_files_without_a_suffix_are_known_by_their_content(tmp_path):
+    for name, save in (("one", np.save), ("many", np.savez)):
+        with (tmp_path / name).open("wb") as file:
+            save(file, PIXELS)
+        assert len(open_dataset(tmp_path / name)) == 40
+
+
+def test_an_array_that_may_be_the_labels_is_not_passed_over(saved):
+    saved(x=PIXELS, filenames=LABELS.astype(str), mean=np.zeros(3)).check_nothing_unread(classifier())
+    data = saved(x=PIXELS, digit=LABELS)
+    with pytest.raises(InputError, match=r"also holds digit.*--label-columns"):
+        data.check_nothing_unread(classifier())
+    assert np.array_equal(open_dataset(data.path, 1, DataOptions(label_columns=("digit",))).labels, LABELS)
+
+
+def test_a_scale_that_quantised_data_would_ignore_is_refused(saved):
+    pixels = [tensor(dtype="uint8", scale=1 / 255, zero_point=0)]
+    assert np.array_equal(saved(x=PIXELS, scale=1 / 255).arrays(pixels)[0][:, 0], PIXELS)
+    with pytest.raises(InputError, match="would have no effect"):
+        saved(x=PIXELS, scale=1 / 127.5).arrays(pixels)
+
+
+@pytest.mark.parametrize(("count", "held"), [(7, 0), (8, 4), (20, 8), (100, 25), (5000, 256)])
+def test_held_back_samples_are_apart_from_the_rest(saved, count, held):
+    used, held_back = saved(x=np.zeros((count, 1))).hold_back()
+    assert (len(held_back), sorted([*used.indices, *held_back.indices])) == (held, list(range(count)))
