@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 
 from npu_core.estimate.figures import Figures, estimate_figures
 from npu_core.estimate.goal import Goal
+from npu_core.estimate.subgraphs import with_schedule_of
+from npu_core.graph import read_model
+from npu_core.support.cache import content_key
 from npu_core.support.threads import parallel_map
 from npu_core.target import Target
 from npu_core.vela import Build, Compiler, VelaError, VelaOptions
@@ -17,32 +20,33 @@ _DEFAULT_OPTIONS = VelaOptions()
 
 @dataclass(frozen=True)
 class Rewrite:
-    """One change to the graph and what it gained; a negative gain is its price."""
+    """One change to the graph and what it saved on the build before it; a negative saving is its price."""
 
     name: str
     description: str
     sram_bytes_saved: int = 0
     cycles_saved: int = 0
     flash_bytes_saved: int = 0
+    confirmed_cycles_saved: int = 0
+    """`cycles_saved`, or less if the count of the command stream falls by a smaller share."""
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A compiled model with its figures."""
+
     build: Build
     figures: Figures
     rewrites: tuple[Rewrite, ...] = ()
     """Empty for stock Vela's build of the untouched model."""
 
-    def rewritten_from(self, before: "Candidate", name: str, description: str) -> "Candidate":
-        """This build as the result of one more rewrite of `before`, with the difference as that rewrite's saving."""
-        old, new = before.figures, self.figures
-        saved = old.sram_bytes - new.sram_bytes, old.cycles - new.cycles, old.flash_bytes - new.flash_bytes
-        return replace(self, rewrites=(*before.rewrites, Rewrite(name, description, *saved)))
-
 
 class Judge:
-    """`base` holds the user's allocator and alignment. A `strategy`, or an arena cache size in `base`, is one that the
-    user fixed. They all override the options that a search asks for."""
+    """Compiles models for one target, and works out their figures.
+
+    `base` holds the user's allocator and alignment. A `strategy`, or an arena cache size in `base`, is one that the
+    user fixed. They all override the options that a search asks for.
+    """
 
     def __init__(
         self,
@@ -55,6 +59,7 @@ class Judge:
     ) -> None:
         self.target, self.compiler = target, compiler or Compiler(target)
         self.base, self.strategy, self.reserve_bytes = base, strategy, reserve_bytes
+        self._counts: dict[str, int] = {}
 
     def permitted(self, options: VelaOptions) -> VelaOptions:
         """The nearest options that the user and the target allow."""
@@ -69,9 +74,27 @@ class Judge:
 
     def judge(self, model: bytes, options: VelaOptions = _DEFAULT_OPTIONS) -> Candidate:
         build = self.compiler.compile(model, self.permitted(options))
-        return Candidate(
-            build, estimate_figures(read_compiled(build.compiled), self.target, build.cycles, self.reserve_bytes)
-        )
+        compiled = read_compiled(build.compiled)
+        if len(compiled.model.subgraphs) > 1 and build.steps:
+            build = with_schedule_of(read_model(model).graph, build, self.compiler)
+        return Candidate(build, estimate_figures(compiled, self.target, build.cycles, self.reserve_bytes))
+
+    def counted_cycles(self, candidate: Candidate) -> int:
+        """A second estimate of a build's cycles, from the work in its command streams."""
+        from npu_core.estimate.stream import count_cycles
+
+        key = content_key(candidate.build.compiled)
+        if key not in self._counts:
+            self._counts[key] = count_cycles(read_compiled(candidate.build.compiled), self.target)
+        return round(self._counts[key] * self.target.cycles_scale) + candidate.figures.cpu_cycles
+
+    def with_rewrite(self, before: Candidate, after: Candidate, name: str, description: str) -> Candidate:
+        """`after` as the result of one more rewrite of `before`, with their difference as that rewrite's saving."""
+        old, new = before.figures, after.figures
+        counted = round(old.cycles * (1 - self.counted_cycles(after) / max(self.counted_cycles(before), 1)))
+        saved = old.sram_bytes - new.sram_bytes, old.cycles - new.cycles, old.flash_bytes - new.flash_bytes
+        rewrite = Rewrite(name, description, *saved, confirmed_cycles_saved=min(saved[1], counted))
+        return replace(after, rewrites=(*before.rewrites, rewrite))
 
     def judge_many(self, requests: Iterable[tuple[bytes, VelaOptions]]) -> list[Candidate | VelaError]:
         """On all cores, in the order asked. A model that crashes Vela gives its error in place of a candidate."""

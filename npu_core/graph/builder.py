@@ -1,6 +1,7 @@
 """The builder of float and quantised graphs: it appends operators and works out the shapes of their results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,15 @@ class Emitter:
         self.operators: list[Operator] = []
         self._count = 0
 
+    @contextmanager
+    def working_for(self, layer: Tensor | str) -> Iterator[None]:
+        """Name the tensors that are made meanwhile after another layer. An empty name changes nothing."""
+        own, self.layer = self.layer, layer or self.layer
+        try:
+            yield
+        finally:
+            self.layer = own
+
     def _derive(self, **changes: Any) -> Tensor:
         self._count += 1
         name = self.layer if isinstance(self.layer, str) else self.layer.name
@@ -56,8 +66,9 @@ class Emitter:
         return result
 
     def repeat(self, operator: Operator, inputs: Sequence[Tensor], shape: Sequence[int], **options: Any) -> Tensor:
-        """Append a copy of `operator` that reads other inputs."""
-        self.operators.append(operator.like(inputs, [self.tensor(operator.output, shape)], **options))
+        """Append a copy of `operator` that reads other inputs. It stays part of that operator's layer."""
+        with self.working_for(operator.layer):
+            self.operators.append(operator.like(inputs, [self.tensor(operator.output, shape)], **options))
         return self.operators[-1].output
 
     def unary(self, kind: str, x: Tensor, options: Any = None, q: Quantisation | None = None) -> Tensor:

@@ -1,4 +1,4 @@
-"""Tries the rules in order and keeps, site by site, what Vela says gains."""
+"""Tries the rules in order and keeps, site by site, what gains by both Vela's estimate and our own count."""
 
 import logging
 import math
@@ -10,19 +10,16 @@ from typing import Literal
 from npu_core.estimate.figures import Figures
 from npu_core.estimate.goal import Goal
 from npu_core.estimate.judge import Candidate, Judge
-from npu_core.estimate.stream import estimate_streams
 from npu_core.graph import Model, write_model
+from npu_core.schedule.gains import speedup
 from npu_core.schedule.rules import RULES, Change, Rewritten, Rule
 from npu_core.vela import VelaError
-from npu_core.vela.compiled import read_compiled
 
 _log = logging.getLogger(__name__)
 
 _WEIGHTS = {"cycles": (1.0, 0.02, 0.01), "sram": (0.5, 1.0, 0.05), "flash": (0.01, 0.01, 1.0)}
 """What a share of cycles, SRAM and flash is worth under each objective. Tiling can win SRAM back later."""
 _LEAST_GAIN = 0.0004
-_AGREEMENT = 1.01
-"""The two estimates of one untouched model differ by about this much, so a smaller rise says nothing."""
 
 
 @dataclass(frozen=True)
@@ -99,16 +96,11 @@ def _best_step(last: RuleStep, rule: Rule, judge: Judge, goal: Goal) -> RuleStep
 
 
 def _is_worth_keeping(last: RuleStep, step: RuleStep, judge: Judge, goal: Goal) -> bool:
-    """Vela's estimate has blind spots. Where the work in the command stream says slower, that is what counts."""
+    """Whether Vela sees a gain that the count of the command stream does not turn into a loss."""
     if _gain(last, step, goal) <= _LEAST_GAIN:
         return False
-    before, after = (
-        estimate_streams(read_compiled(each.candidate.build.compiled), judge.target).counted_cycles
-        + each.candidate.figures.cpu_cycles
-        for each in (last, step)
-    )
-    slowdown = after / max(before, 1)
-    return slowdown <= _AGREEMENT or _gain(last, step, goal, slowdown) > _LEAST_GAIN
+    slowdown = 1 / speedup(judge, last.candidate, step.candidate).by_count
+    return slowdown <= 1 or _gain(last, step, goal, slowdown) > _LEAST_GAIN
 
 
 def _describe(rule: Rule, changes: Sequence[Change]) -> str:
@@ -122,7 +114,7 @@ def _compile(last: RuleStep, model: Model, judge: Judge, name: str, detail: str,
         _log.warning("Rewrite %s was dropped, because Vela failed on it: %s", name, error)
         return None
     return RuleStep(
-        model, candidate.rewritten_from(last.candidate, name, detail), name, detail, last.reshapes or reshapes
+        model, judge.with_rewrite(last.candidate, candidate, name, detail), name, detail, last.reshapes or reshapes
     )
 
 

@@ -1,27 +1,33 @@
 """The search: stock Vela, then algebraic rewrites, then tilings; and the best build that proves identical."""
 
-import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from npu_core.estimate import Candidate, Goal, Judge
-from npu_core.graph import Model, read_model
+from npu_core.graph import Model, read_model, write_model
+from npu_core.schedule.acceptance import Check, choose
 from npu_core.schedule.equivalence import Original
+from npu_core.schedule.gains import Speedup, rank_builds, speedup
 from npu_core.schedule.lower_bound import sram_floor
+from npu_core.schedule.origins import with_distinct_names
 from npu_core.schedule.rule_selection import RuleStep, select_rewrites
+from npu_core.schedule.rules import RULES
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.planner import Estimate
-from npu_core.schedule.tiling.ranker import PlanRanker
+from npu_core.schedule.tiling.ranker import PREPARATION_NAMES, PlanRanker
 from npu_core.schedule.tiling.trials import TilingEffort, Trials
 from npu_core.schedule.tiling.variant import GraphVariant
 from npu_core.support.errors import InputError
 from npu_core.support.pareto import pareto_front
 from npu_core.vela import VelaError, VelaOptions
 
-_log = logging.getLogger(__name__)
+TILING = "tiling"
+REWRITE_NAMES = (*(rule.name for rule in RULES), *PREPARATION_NAMES, TILING)
+"""What a search can be told to skip."""
 
-Check = Callable[[Candidate], str | None]
+_MOST_FAULTY_RULES = 2
+"""The search starts again without a rule that spoils the outputs, but only so often."""
 _QUICK = TilingEffort(rehearsals=1, finals=1, steps=250, thorough=False)
 _SAMPLED_SLOWDOWNS = (1.1, 1.6)
 _SAMPLED_STEPS = 300
@@ -32,6 +38,8 @@ _SNUG_ARENAS = (0.7, 0.8)
 
 @dataclass(frozen=True)
 class Schedule:
+    """What a search found."""
+
     ranked: tuple[Candidate, ...]
     """Best first, without those that were dropped. Stock Vela's builds are always among them."""
     chosen: Candidate
@@ -40,6 +48,10 @@ class Schedule:
     """By rising SRAM and falling cycles. Only `chosen` has been verified."""
     stock: Candidate
     """The best that Vela's own options give."""
+    start: Candidate
+    """The untouched model with ample memory, from which the first rewrite's saving is measured."""
+    speedup: Speedup
+    """Of `chosen` on `stock`."""
     floor_bytes: int
     """No build holds its tensors in less."""
     notes: tuple[str, ...]
@@ -53,44 +65,70 @@ def search(
     *,
     effort: Literal["quick", "full"] = "full",
     accept: Check | None = None,
+    skip: Collection[str] = (),
 ) -> Schedule:
-    """`accept` is a further check on a build; a reason that it returns drops the build for the next best."""
-    stock, source = judge.stock(model, goal), read_model(model)
+    """The build of `model` that best serves `goal` and gives the same outputs.
+
+    `accept` is a further check on a build; a reason that it returns drops the build for the next best. `skip` names
+    the rewrites, out of `REWRITE_NAMES`, that must not be tried.
+    """
+    stock, source = judge.stock(model, goal), with_distinct_names(read_model(model))
     ample = judge.permitted(VelaOptions())
-    profile = next((candidate for candidate in stock if candidate.build.options == ample), stock[0])
-    floor = sram_floor(source.graph, cpu_operators(source.graph, profile.build))
+    start = next((candidate for candidate in stock if candidate.build.options == ample), stock[0])
+    given = read_model(model).graph
+    floor_bytes = sram_floor(given, cpu_operators(given, start.build)).bytes
+
+    def outcome(ranked: Sequence[Candidate], chosen: Candidate, notes: Sequence[str]) -> Schedule:
+        gain, distinct = speedup(judge, stock[0], chosen), tuple(dict.fromkeys(notes))
+        return Schedule(tuple(ranked), chosen, frontier_of(ranked), stock[0], start, gain, floor_bytes, distinct)
+
     try:
         original = Original(model)
     except InputError as error:
-        note = f"No rewrite was tried, because none could be verified. {error}"
-        return Schedule(tuple(stock), stock[0], frontier_of(stock), stock[0], floor.bytes, (note,))
-    steps = select_rewrites(source, judge, goal, effort, start=profile)
-    bases = _bases(RuleStep(source, profile, "", "", reshapes=False), steps)
-    found = [*stock, *(step.candidate for step in steps)]
-    found += _under_other_options(bases[0], judge, goal) if steps else []
-    bounds = _QUICK if effort == "quick" else _effort_for(source)
-    trials = Trials(PlanRanker(judge, goal, bounds.steps), bounds)
-    _tile(trials, bases, min(found, key=lambda candidate: goal.rank(candidate.figures)))
-    ranked = sorted([*found, *trials.candidates], key=lambda candidate: goal.rank(candidate.figures))
-    chosen, refused = _choose(ranked, original, accept)
-    ranked = [candidate for candidate in ranked if id(candidate) not in refused or not candidate.rewrites]
-    notes = tuple(dict.fromkeys((*trials.notes, *refused.values())))
-    return Schedule(tuple(ranked), chosen or stock[0], frontier_of(ranked), stock[0], floor.bytes, notes)
+        return outcome(stock, stock[0], [f"No rewrite was tried, because none could be verified. {error}"])
+
+    def check(candidate: Candidate) -> str | None:
+        return original.objection(candidate.build.model) or (accept(candidate) if accept else None)
+
+    # Renaming may add operators, and a profile refers to operators by position.
+    same_length = len(source.graph.operators) == len(given.operators)
+    untouched = RuleStep(source, start if same_length else judge.judge(write_model(source)), "", "", reshapes=False)
+    reference = stock[0] if goal.fits(stock[0].figures) else start
+    faulty: list[str] = []
+    notes: list[str] = []
+    while True:
+        builds, ancestors = _explore(untouched, stock, judge, goal, effort, {*skip, *faulty}, notes)
+        ranked = rank_builds([*stock, *builds], judge, goal, reference)
+        optional = set(REWRITE_NAMES) - {TILING} if len(faulty) < _MOST_FAULTY_RULES else ()
+        choice = choose(ranked, [start, *ancestors], check, optional)
+        notes += choice.notes
+        if choice.faulty_rule is None:
+            dropped = {id(candidate) for candidate in choice.dropped if candidate.rewrites}
+            return outcome([c for c in ranked if id(c) not in dropped], choice.chosen or stock[0], notes)
+        faulty.append(choice.faulty_rule)
 
 
-def _choose(
-    ranked: Sequence[Candidate], original: Original, accept: Check | None
-) -> tuple[Candidate | None, dict[int, str]]:
-    """The first that passes both checks, and by `id` why each before it did not."""
-    refused: dict[int, str] = {}
-    for candidate in ranked:
-        reason = original.objection(candidate.build.model) or (accept and accept(candidate))
-        if not reason:
-            return candidate, refused
-        names = ", ".join(rewrite.name for rewrite in candidate.rewrites) or "no rewrites"
-        refused[id(candidate)] = f"A build with {names} was dropped: {reason}"
-        _log.warning("%s", refused[id(candidate)])
-    return None, refused
+def _explore(
+    untouched: RuleStep,
+    stock: Sequence[Candidate],
+    judge: Judge,
+    goal: Goal,
+    effort: Literal["quick", "full"],
+    skip: Collection[str],
+    notes: list[str],
+) -> tuple[list[Candidate], list[Candidate]]:
+    """The rewritten builds, and the builds that they were rewritten from. What is dropped is added to `notes`."""
+    rules = [rule for rule in RULES if rule.name not in skip]
+    steps = select_rewrites(untouched.model, judge, goal, effort, rules, start=untouched.candidate)
+    bases, ancestors = _bases(untouched, steps), [step.candidate for step in steps]
+    builds = [*ancestors, *(_under_other_options(bases[0], judge, goal) if steps else [])]
+    if TILING in skip:
+        return builds, ancestors
+    bounds = _QUICK if effort == "quick" else _effort_for(untouched.model)
+    trials = Trials(PlanRanker(judge, goal, bounds.steps, skip), bounds)
+    _tile(trials, bases, min([*stock, *builds], key=lambda candidate: goal.rank(candidate.figures)))
+    notes += trials.notes
+    return [*builds, *trials.candidates], [*ancestors, *trials.ranker.prepared]
 
 
 def frontier_of(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
@@ -116,7 +154,7 @@ def _under_other_options(step: RuleStep, judge: Judge, goal: Goal) -> list[Candi
         requests = ((model, VelaOptions(arena_cache_bytes=round(ample * share))) for share in _SNUG_ARENAS)
         builds += [build for build in judge.judge_many(requests) if isinstance(build, Candidate)]
     return [
-        build.rewritten_from(step.candidate, "options", f"Vela's options: {build.build.options}")
+        judge.with_rewrite(step.candidate, build, "options", f"Vela's options: {build.build.options}")
         for build in builds
         if build.build.options != step.candidate.build.options
     ]

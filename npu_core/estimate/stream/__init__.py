@@ -42,6 +42,11 @@ def estimate_streams(compiled: CompiledModel, target: Target) -> StreamEstimate:
     return estimate_programs([decode(call.payload) for call in compiled.calls], target)
 
 
+def count_cycles(compiled: CompiledModel, target: Target) -> int:
+    """`StreamEstimate.counted_cycles` alone, which takes under half as long as all the figures."""
+    return math.ceil(sum(replay(decode(call.payload), target, cautious=False) for call in compiled.calls))
+
+
 def estimate_programs(programs: Sequence[Program], target: Target) -> StreamEstimate:
     macs = values = operations = 0
     moved: dict[bool, Counter[str]] = {False: Counter(), True: Counter()}

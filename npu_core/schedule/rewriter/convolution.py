@@ -47,6 +47,8 @@ class Convolution:
     padding: tuple[Pair, Pair] = _NO_PADDING
     """Before and after, for rows and for columns."""
     activation: int = 0
+    origin: str = ""
+    """The user's layer that it was read from, to which reports charge whatever is emitted for it."""
 
     @classmethod
     def read(cls, context: RewriteContext, operator: Operator) -> tuple[Tensor, Convolution]:
@@ -60,7 +62,7 @@ class Convolution:
             weights, depthwise = weights.transpose(3, 1, 2, 0), x.shape[3] == y.shape[3]
         require(depthwise or weights.shape[3] == x.shape[3], "it is a grouped convolution")
         strides, dilations = (options.strideH, options.strideW), (options.dilationHFactor, options.dilationWFactor)
-        found = cls(weights, bias.ravel(), operator.inputs[1].q, depthwise, strides, dilations)
+        found = cls(weights, bias.ravel(), operator.inputs[1].q, depthwise, strides, dilations, origin=operator.layer)
         padding = np.array(found._same(x) if options.padding == PADDINGS["SAME"] else _NO_PADDING)
         pad = context.source(x, "PAD")
         if pad is not None and pad.inputs[1].is_constant and pad.inputs[0].quantisation == x.q:
@@ -113,6 +115,11 @@ class Convolution:
         return replace(self, weights=weights, bias=bias, quantisation=self.quantisation.take(channels))
 
     def emit(self, out: Replacement, x: Tensor, quantisation: Quantisation) -> Tensor:
+        """Append the convolution of `x`, and give its result."""
+        with out.working_for(self.origin):
+            return self._emit(out, x, quantisation)
+
+    def _emit(self, out: Replacement, x: Tensor, quantisation: Quantisation) -> Tensor:
         height, width = (self.output_size(x.shape[1 + axis], axis) for axis in (0, 1))
         result = out.tensor(x, (1, height, width, self.channels), quantisation)
         same = self._same(x)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from npu_core.graph import Operator, Tensor
+from npu_core.graph import Operator, Tensor, layer_name
 from npu_core.graph.builder import Emitter
 from npu_core.graph.operators import is_feature_map
 from npu_core.schedule.rewriter.rule import Edit, require
@@ -31,6 +31,13 @@ class Replacement(Emitter):
     def _reshape_to(self, x: Tensor, result: Tensor) -> Tensor:
         require(not x.quantisation or x.q.scale == result.q.scale, "Vela refuses a RESHAPE that changes the scale")
         return super()._reshape_to(x, result)
+
+    def write_to(self, result: Tensor, final: Tensor) -> list[Operator]:
+        """Where another layer does the last of the work, a RESHAPE follows, which `RewriteContext.apply` removes."""
+        if layer_name(result.name) == layer_name(final.name):
+            return super().write_to(result, final)
+        self._reshape_to(result, final)
+        return self.operators
 
     def interleave_rows(self, phases: Sequence[Tensor], channels: int) -> Tensor:
         """An image whose rows come from each of `phases` in turn, read as pixels of `channels` values."""

@@ -38,6 +38,7 @@ class RewriteContext:
         graph = self.graph
         graph.operators = [new for old in graph.operators for new in edit.replacements.get(old, [old])]
         graph.remove_dead_operators()
+        _write_results_directly(graph, {new for operators in edit.replacements.values() for new in operators})
         self.producers, self.readers = graph.producers(), graph.consumers()
 
     def source(self, tensor: Tensor, *kinds: str) -> Operator | None:
@@ -148,6 +149,19 @@ class GraphRule(Rule):
 def is_ordinary(operator: Operator) -> bool:
     stateless = not any(tensor.is_variable for tensor in operator.inputs + operator.outputs)
     return stateless and (operator.options is not None or operator.kind not in _WITH_OPTIONS)
+
+
+def _write_results_directly(graph: Graph, made: Collection[Operator]) -> None:
+    """Drop each new RESHAPE that only renames a new result. The tensor that remains is named for its writer's layer."""
+    for reshape in [op for op in graph.operators if op in made and op.kind == "RESHAPE"]:
+        result, final = reshape.inputs[0], reshape.output
+        if (result.shape, result.quantisation) != (final.shape, final.quantisation):
+            continue
+        writer = next((op for op in made if result in op.outputs), None)
+        if writer and graph.consumers()[result] == [reshape] and {result, final}.isdisjoint(graph.outputs):
+            writer.outputs = [final if tensor is result else tensor for tensor in writer.outputs]
+            final.name = result.name
+            graph.operators.remove(reshape)
 
 
 def _join_reshapes(graph: Graph) -> None:

@@ -38,7 +38,7 @@ def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
             copies = {convolution.output: layer.with_channels(channels).emit(out, x, convolution.output.q)}
             for step in activation:
                 copies[step.output] = out.repeat(step, [copies.get(t, t) for t in step.inputs], part.shape)
-            out.operators[-1].outputs = [part]
+            out.write_to(out.operators[-1].output, part)
         replacements[reader] = out.operators
     return Edit(replacements, f"{whole.shape[3]} channels in {sum(map(len, parts.values()))} parts")
 

@@ -33,6 +33,7 @@ def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     require(y.shape[1:3] == large.shape[1:3], "it skips pixels")
     out = Replacement(operator)
     early = out.repeat(operator, [smaller.get(t, t) for t in operator.inputs], (*small.shape[:3], y.shape[3]))
+    out.layer = large
     result = out.add(resize.kind, [early, resize.inputs[1]], out.tensor(y), resize.options)
     return out.edit(result, f"{operator.kind} on {large.size // small.size} times fewer pixels", resizes)
 

@@ -41,6 +41,7 @@ def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
     after = context.sole_reader(y)
     after = after if after and after.kind in NPU_UNARY and is_image(after.output) else None
     out, phases = Replacement(after or operator), []
+    out.layer = y
     for phase in range(strides[0]):
         (rows,), ends = _taps(np.array([phase + top]), strides[0], layer.kernel[0], height - x.shape[1])
         taps = np.concatenate([zero_ended[:, rows][:, :, wanted] for wanted in columns])

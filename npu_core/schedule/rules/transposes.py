@@ -56,8 +56,9 @@ def _rewrite(context: RewriteContext, operator: Operator) -> Edit:
         inputs[position] = out.constant(order[int(inputs[position].values.item())])
     results = [out.tensor(y, [y.shape[axis] for axis in back]) for y in operator.outputs]
     out.operators.append(operator.like(inputs, results, **options))
+    out.layer = moved
     for result, y in zip(results, operator.outputs, strict=True):
-        out.add("TRANSPOSE", [result, out.constant(order)], y)
+        out.write_to(out.add("TRANSPOSE", [result, out.constant(order)], out.tensor(y)), y)
     return Edit({operator: out.operators}, f"{operator.kind} before the transpose")
 
 

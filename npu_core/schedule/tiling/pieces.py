@@ -110,7 +110,7 @@ class TileEmitter:
             inputs[read.slot] = (self.copy(piece) if needs_buffer else piece).tensor
         shape = _shape(node.output, region)
         if node.kind in CONVOLUTIONS:
-            inputs[0], changes = self._padded(inputs[0], _paddings(node, fits)), {"padding": PADDINGS["VALID"]}
+            inputs[0], changes = self._padded(inputs[0], node, fits), {"padding": PADDINGS["VALID"]}
         if node.kind in CONVOLUTIONS or node.kind == "FULLY_CONNECTED":
             axis = 3 if node.kind == "DEPTHWISE_CONV_2D" else 0
             for slot, constant in enumerate(inputs[1:], 1):
@@ -136,11 +136,13 @@ class TileEmitter:
         bounds = map(self._integers, (begin, end, [1, *steps_of(node.operator)][-len(begin) :]))
         return self._add("STRIDED_SLICE", [source, *bounds], node.output, region, make_options("StridedSlice"))
 
-    def _padded(self, x: Tensor, widths: list[tuple[int, int]]) -> Tensor:
+    def _padded(self, x: Tensor, node: Node, fits: Sequence[Fit]) -> Tensor:
+        widths = _paddings(node, fits)
         if not any(map(any, widths)):
             return x
         widths = [(0, 0), *widths, (0, 0)]
         output = self._tensor(x, [size + sum(width) for size, width in zip(x.shape, widths, strict=True)], "PAD")
+        output.name = node.output.derive(f"t{len(self._kinds)}").name  # the padding is its reader's work
         self.operators.append(Operator("PAD", [x, self._integers(widths)], [output], make_options("Pad")))
         return output
 

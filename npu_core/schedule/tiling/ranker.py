@@ -39,10 +39,13 @@ class Proposal:
 
 
 class PlanRanker:
-    def __init__(self, judge: Judge, goal: Goal, most_steps: int) -> None:
+    def __init__(self, judge: Judge, goal: Goal, most_steps: int, skip: Container[str] = ()) -> None:
         """No plan may add more than `most_steps` to Vela's schedule."""
         self.judge, self.goal, self.most_steps = judge, goal, most_steps
+        self.skip = skip
         self.variants: list[GraphVariant] = []
+        self.prepared: list[Candidate] = []
+        """The build after each preparation."""
 
     def add(self, model: Model, profile: Candidate) -> GraphVariant:
         _log.info("Planning tiles for %d operators", len(model.graph.operators))
@@ -98,6 +101,8 @@ class PlanRanker:
     def prepare(self, variant: GraphVariant) -> None:
         """Try each preparation where the peak is, and build on it unless it promises less."""
         for name, description, preparation in _PREPARATIONS:
+            if name in self.skip:
+                continue
             leader = self.best([variant])
             model, count = preparation(variant, leader.estimate)
             if not count:
@@ -108,7 +113,8 @@ class PlanRanker:
                 continue
             if profile.figures.cpu_operators <= variant.profile.figures.cpu_operators:
                 text = f"{description} ({count} {'place' if count == 1 else 'places'})"
-                prepared = self.add(model, profile.rewritten_from(variant.profile, name, text))
+                prepared = self.add(model, self.judge.with_rewrite(variant.profile, profile, name, text))
+                self.prepared.append(prepared.profile)
                 if self.best([prepared]).key < leader.key:
                     variant = prepared
 
@@ -168,3 +174,4 @@ _PREPARATIONS: tuple[tuple[str, str, Callable[[GraphVariant, Estimate], tuple[Mo
     ("channel_groups", "A wide layer and the depthwise one after it run a few channels at a time", _group),
     (ROW_SUMS.name, ROW_SUMS.summary, _sum_rows),
 )
+PREPARATION_NAMES = tuple(name for name, _, _ in _PREPARATIONS)

@@ -23,7 +23,7 @@ class GraphVariant:
     def __init__(self, model: Model, profile: Candidate, judge: Judge, step_price_cycles: float) -> None:
         """`profile` is the build of `model` with ample memory."""
         model = order_operands(model)
-        self.model, self.profile, self.target = model, profile, judge.target
+        self.model, self.profile, self.judge, self.target = model, profile, judge, judge.target
         self.flow = execution_order_of(model.graph, cpu_operators(model.graph, profile.build))
         costs = costs_of(self.flow, profile.build, judge.target)
         self.planner = Planner(self.flow, costs, step_price_cycles, _CROWDING_SHARE * profile.build.cycles)
@@ -71,10 +71,14 @@ class GraphVariant:
         """`result` with the list of what was done to it."""
         segments = estimate.plan.segments
         if not segments:
-            return result.rewritten_from(self.profile, "operand_order", "The longer of two branches runs first")
+            return self.judge.with_rewrite(
+                self.profile, result, "operand_order", "The longer of two branches runs first"
+            )
         text = "; ".join(self._describe(segment) for segment in segments[:3])
         text += f"; and {len(segments) - 3} more" if len(segments) > 3 else ""
-        return result.rewritten_from(self.profile, "tiling", f"Inner tensors are held a tile at a time: {text}")
+        return self.judge.with_rewrite(
+            self.profile, result, "tiling", f"Inner tensors are held a tile at a time: {text}"
+        )
 
     def _describe(self, segment: Segment) -> str:
         first, last = (self.flow.nodes[position] for position in (segment.first, segment.last))

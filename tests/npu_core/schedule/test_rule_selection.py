@@ -72,7 +72,7 @@ def test_a_rule_that_loses_is_dropped():
 
 def test_a_rule_that_vela_fails_on_is_dropped_and_noted(caplog):
     def malformed(context, operator):
-        result = Replacement(operator).tensor(operator.output, quantisation=Quantisation.of(9.0))
+        result = Replacement(operator).tensor(operator.output, q=Quantisation.of(9.0))
         shape = Tensor.constant("shape", result.shape, np.int32)
         return Edit(
             {

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, field_validator
 
-from npu_gate.settings.fields import SEARCHES, Bytes, Group, Option, choice
+from npu_gate.settings.fields import SEARCHES, Bytes, Group, Names, Option, choice, spelt
 
 
 class CompileSettings(Group):
@@ -22,6 +22,9 @@ class CompileSettings(Group):
             "full|vela|off", "full rewrites the graph; vela tries only Vela's options; off compiles once.", SEARCHES
         ),
     ] = "full"
+    skip_rewrites: Annotated[
+        Names, Option("NAME,...", "Rewrites not to try, by their names in the report.", SEARCHES, repeatable=True)
+    ] = ()
     strategy: Annotated[
         Annotated[Literal["Performance", "Size"], choice("Performance", "Size")] | None,
         Option("Performance|Size", "Fixes Vela's strategy.", SEARCHES),
@@ -35,6 +38,15 @@ class CompileSettings(Group):
     alignment: Annotated[
         Bytes, Field(ge=16, le=2**16), Option("SIZE", "Of the tensors that the CPU sees; a power of two.", SEARCHES)
     ] = 16
+
+    @field_validator("skip_rewrites")
+    @classmethod
+    def _known_rewrites(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not names:
+            return names
+        from npu_core.schedule.search import REWRITE_NAMES
+
+        return tuple(str(spelt(*REWRITE_NAMES)(name.replace("-", "_"))) for name in names)
 
     @field_validator("alignment")
     @classmethod

@@ -12,14 +12,14 @@ def test_pointwise_layers_pass_the_resize(seed, dtype, target):
     x = builder.resize(builder.input((1, 9, 8, 32)), pick(builder, 2, 4), half_pixel=pick(builder, False, True))
     x = builder.binary("MUL", builder.conv(x, 16, 1, activation="RELU"), builder.constant((16,)))
     outcome = on_npu(RULE, builder.build(x), target)
-    assert outcome.kinds == ["CONV_2D", "MUL", "RESIZE_NEAREST_NEIGHBOR"]
+    assert outcome.kinds == ["CONV_2D", "MUL", "RESIZE_NEAREST_NEIGHBOR", "RESHAPE"]
     assert outcome.speedup > 1.3
 
 
 def test_both_halves_of_silu_pass():
     builder = GraphBuilder()
     y = architectures.silu(builder, builder.conv(builder.resize(builder.input((1, 8, 8, 16))), 16, 1))
-    assert on_npu(RULE, builder.build(y)).kinds == ["CONV_2D", "LOGISTIC", "MUL", "RESIZE_NEAREST_NEIGHBOR"]
+    assert on_npu(RULE, builder.build(y)).kinds == ["CONV_2D", "LOGISTIC", "MUL", "RESIZE_NEAREST_NEIGHBOR", "RESHAPE"]
 
 
 @pytest.mark.parametrize(
