@@ -5,6 +5,7 @@ portable kernels on a Cortex-M with a floating-point unit. It is meant to err hi
 """
 
 from npu_core.graph import Operator
+from npu_core.target.target import Cpu
 
 _CALL_CYCLES = 300
 _MAC_CYCLES = 12
@@ -26,7 +27,12 @@ _BY_COST = {
 _ELEMENT_CYCLES = {kind: cycles for cycles, kinds in _BY_COST.items() for kind in kinds.split()}
 
 
-def cpu_cycles(operator: Operator) -> int | None:
+def has_helium(cpu: Cpu) -> bool:
+    """Whether the core has the M-profile vector extension, for which CMSIS-NN has kernels of their own."""
+    return cpu in ("cortex-m55", "cortex-m85")
+
+
+def cpu_cycles(operator: Operator, cpu: Cpu = "cortex-m55") -> int | None:
     """In cycles of the CPU's clock; None for an operator that has no cost model."""
     work = _work_cycles(operator)
     return None if work is None else _CALL_CYCLES + work

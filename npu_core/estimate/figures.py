@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from npu_core.estimate import runtime
-from npu_core.estimate.cpu import cpu_cycles
+from npu_core.estimate.cpu import cpu_cycles, has_helium
+from npu_core.estimate.runtime import arena_need
 from npu_core.target import Target
 from npu_core.vela.compiled import CompiledModel
 
@@ -42,14 +42,15 @@ def estimate_figures(
 ) -> Figures:
     """Memory is read from the file itself, since that is what the runtime will obey."""
     system = target.system
-    tensors = runtime.tensor_bytes(compiled) + runtime.state_bytes(compiled)
-    reserve = runtime.reserve_bytes(compiled) if reserve_bytes is None else reserve_bytes
+    need = arena_need(compiled, has_helium=has_helium(target.cpu))
+    tensors = need.tensor_bytes + need.state_bytes
+    reserve = need.reserve_bytes if reserve_bytes is None else reserve_bytes
     cache = max((call.fast_scratch.nbytes for call in compiled.calls), default=0) if system.arena != "Sram" else 0
     used = {"Sram": cache, "Dram": 0}
     used[system.arena] += tensors + reserve
     if system.constants in used:
         used[system.constants] += compiled.file_bytes
-    costs = [(operator, cpu_cycles(operator)) for operator in compiled.cpu_operators]
+    costs = [(operator, cpu_cycles(operator, target.cpu)) for operator in compiled.cpu_operators]
     on_cpu = math.ceil(sum(cost or 0 for _, cost in costs) * system.clock_hz / (target.cpu_clock_hz or system.clock_hz))
     cycles = math.ceil(npu_cycles * target.cycles_scale) + on_cpu
     return Figures(

@@ -1,86 +1,170 @@
-"""The arena that TensorFlow Lite for Microcontrollers needs on a 32-bit core.
+"""The arena that TensorFlow Lite for Microcontrollers (TFLM) needs on a 32-bit core.
 
-The sizes follow the allocations in its micro_allocator.cc and its kernels' Prepare functions, rounded up.
+TFLM fills an arena from both ends. The tail holds what lasts: its own structures, the kernels' data and state. The head
+holds temporary records while a model is loaded, and afterwards the working set: the tensors and the kernels' scratch
+buffers. Models that share an arena stack their tails and share the head. `npu-gate boot` measures the same figure.
 """
 
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from npu_core.estimate.kernel_memory import KernelMemory, kernel_memory
+from npu_core.estimate.memory_plan import Buffer, aligned, plan_buffers
 from npu_core.graph import Operator, Tensor
+from npu_core.graph.model import ABSENT
+from npu_core.graph.operators import WEIGHTED
 from npu_core.support.integers import round_up
-from npu_core.vela.compiled import CompiledModel
+from npu_core.vela.compiled import NPU_OPERATOR, CompiledModel
 
-_ALIGNMENT = 16
-_FIXED_BYTES = 384  # the allocators, the planner, aligning the arena's start, and a kernel's temporary tensors
-_SUBGRAPH_BYTES = 16
-_TENSOR_BYTES = 12 + 32 + 40  # TfLiteEvalTensor; and while planning, AllocationInfo and the greedy planner's record
-_EDGE_BYTES = 64  # a persistent TfLiteTensor, its quantisation and its pointer, for each input and output
-_NODE_BYTES = 48  # NodeAndRegistration
-_NPU_CALL_BYTES = 32  # the kernel's data and two scratch handles
-_CPU_KERNEL_BYTES = 256  # parsed options and the kernel's data
-_VARIABLE_BYTES = 32  # a resource variable's record
+CACHE_LINE_BYTES = 32
+SPARE_BYTES = 160
+"""Added to every arena, since TFLM's structures differ a little between its versions."""
 
-
-def _aligned(size: int) -> int:
-    return round_up(size, _ALIGNMENT)
-
-
-def tensor_bytes(compiled: CompiledModel) -> int:
-    """The compiler's plan, and on top of it whatever the compiler left for the runtime to place."""
-    offsets = compiled.arena_offsets
-    planned = max((offset + _aligned(t.nbytes) for t, offset in offsets.items() if not t.is_constant), default=0)
-    unplanned = {
-        t for graph in compiled.model.subgraphs for t in graph.tensors() if not t.is_constant and t not in offsets
-    }
-    return planned + sum(_aligned(tensor.nbytes) for tensor in unplanned)
+# In the tail.
+_ALLOCATOR_BYTES = 128  # the two allocators and the planner, once for each arena
+_MODEL_BYTES = 8
+_SUBGRAPH_BYTES = 8
+_EVAL_TENSOR_BYTES = 12
+_NODE_BYTES = 32
+_POINTER_BYTES = 4
+_VARIABLE_TABLE_BYTES, _VARIABLE_RECORD_BYTES = 12, 20
+# In the head, while loading.
+_SCRATCH_REQUEST_BYTES, _SPARE_REQUESTS = 12, 12
+_ALLOCATION_INFO_BYTES = 24
+_PLANNER_RECORD_BYTES = 40
 
 
-def reserve_bytes(compiled: CompiledModel) -> int:
-    """The runtime's own structures, which Vela's figures leave out."""
+@dataclass(frozen=True)
+class ArenaNeed:
+    """What one model needs of an arena."""
+
+    tensor_bytes: int
+    """The tensors in the head."""
+    working_bytes: int
+    """The whole head during an inference: the tensors and the scratch buffers."""
+    state_bytes: int
+    """The variables in the tail."""
+    lasting_bytes: int
+    """The whole tail, state included."""
+    loading_bytes: int
+    """The most that head and tail hold together while the model is loaded."""
+
+    @property
+    def arena_bytes(self) -> int:
+        """The size of an arena for this model alone."""
+        return _arena_for([self], [0])
+
+    @property
+    def reserve_bytes(self) -> int:
+        """The runtime's share of that arena, which Vela's figures leave out."""
+        return self.arena_bytes - self.tensor_bytes - self.state_bytes
+
+
+def arena_need(compiled: CompiledModel, *, has_helium: bool = True) -> ArenaNeed:
+    """Follows TFLM's allocations for the model. `has_helium` chooses between CMSIS-NN's two sets of kernels."""
     graphs, main = compiled.model.subgraphs, compiled.model.graph
-    total = _FIXED_BYTES + _EDGE_BYTES * (len(main.inputs) + len(main.outputs))
-    total += sum(_SUBGRAPH_BYTES + _TENSOR_BYTES * len(g.declared) + _NODE_BYTES * len(g.operators) for g in graphs)
-    total += _NPU_CALL_BYTES * len(compiled.calls)
-    total += sum(_CPU_KERNEL_BYTES + _aligned(_persistent_bytes(operator)) for operator in compiled.cpu_operators)
-    regions = [len(call.operator.inputs) + len(call.operator.outputs) for call in compiled.calls]
-    scratch = [_aligned(8 * count) + _aligned(4 * count) for count in regions]  # base addresses, and their sizes
-    scratch += [_aligned(_scratch_bytes(operator)) for operator in compiled.cpu_operators]
-    return _aligned(total + max(scratch, default=0))
+    kernels = _kernels(compiled, has_helium=has_helium)
+    resources = resource_variables(compiled)
+    declared = [tensor for graph in graphs for tensor in graph.declared]
+
+    tail = _MODEL_BYTES + _SUBGRAPH_BYTES * len(graphs) + _EVAL_TENSOR_BYTES * len(declared)
+    tail += _NODE_BYTES * len(kernels) + sum(kernel.options_bytes for kernel in kernels.values())
+    if resources:
+        tail += aligned(_VARIABLE_TABLE_BYTES) + aligned(_VARIABLE_RECORD_BYTES * len(resources))
+    state = sum(map(aligned, resources.values()))
+    tail = aligned(tail) + sum(aligned(kernel.data_bytes) for kernel in kernels.values()) + state
+
+    loading = requests = 0
+    for operator, kernel in kernels.items():
+        tail += sum(map(aligned, kernel.lasting))
+        loading = max(loading, tail + _request_bytes(requests) + _temporary_bytes(operator))
+        requests += len(kernel.scratch)
+
+    unplanned = sum(aligned(t.nbytes) for t in declared if t.is_variable and t not in compiled.arena_offsets)
+    tail += aligned(_POINTER_BYTES * requests) + unplanned
+    buffers = plan_buffers(compiled, {operator: kernel.scratch for operator, kernel in kernels.items()})
+    records = _POINTER_BYTES * len(graphs) + _ALLOCATION_INFO_BYTES * (len(declared) + requests)
+    planning = aligned(_request_bytes(requests) + records) + aligned(_PLANNER_RECORD_BYTES * len(buffers))
+    loading = max(loading, tail + planning)
+
+    for edges in (main.inputs, main.outputs):
+        tail = aligned(tail + _POINTER_BYTES * len(edges)) + sum(map(_full_tensor_bytes, edges))
+    return ArenaNeed(
+        tensor_bytes=max((buffer.end for buffer in buffers if isinstance(buffer.owner, Tensor)), default=0),
+        working_bytes=max((buffer.end for buffer in buffers), default=0),
+        state_bytes=state + unplanned,
+        lasting_bytes=aligned(tail),
+        loading_bytes=loading,
+    )
 
 
-def state_bytes(compiled: CompiledModel) -> int:
-    """Resource variables, which the runtime keeps outside the compiler's plan."""
-    largest: dict[Tensor, int] = {}
-    for operator in compiled.model.graph.operators:
-        if operator.kind in {"ASSIGN_VARIABLE", "READ_VARIABLE"} and operator.inputs:
-            handle, size = operator.inputs[0], max(t.nbytes for t in operator.inputs + operator.outputs)
-            largest[handle] = max(largest.get(handle, 0), size)
-    return sum(_VARIABLE_BYTES + _aligned(size) for size in largest.values())
+def shared_arena_bytes(models: Sequence[CompiledModel], *, has_helium: bool = True) -> int:
+    """One arena for models that are loaded in this order and run one after another.
+
+    It holds the largest working set, and each model's lasting share and state. State that the compiler planned in the
+    head is saved in the tail while the other models run.
+    """
+    saved = [aligned(sum(t.nbytes for t in planned_state(model))) * (len(models) > 1) for model in models]
+    return _arena_for([arena_need(model, has_helium=has_helium) for model in models], saved)
 
 
-def _persistent_bytes(operator: Operator) -> int:
-    match operator.kind:
-        case "CONV_2D" | "DEPTHWISE_CONV_2D" | "TRANSPOSE_CONV" | "FULLY_CONNECTED":
-            return 12 * sum(operator.output.shape[-1:])  # a multiplier, a shift and a kernel sum for each channel
-        case "SOFTMAX" if operator.output.dtype.itemsize == 2:
-            return 2 * 513 * 2  # two tables
-        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
-            return 1024 + 32 * sum(operator.output.shape[-1:])
-    return 0
+def _arena_for(needs: Sequence[ArenaNeed], saved_bytes: Sequence[int]) -> int:
+    tail, loading = _ALLOCATOR_BYTES, 0
+    for need, saved in zip(needs, saved_bytes, strict=True):
+        loading = max(loading, tail + saved + need.loading_bytes)
+        tail += saved + need.lasting_bytes
+    running = tail + max(need.working_bytes for need in needs)
+    return round_up(max(loading, running) + SPARE_BYTES, CACHE_LINE_BYTES)
 
 
-def _scratch_bytes(operator: Operator) -> int:
-    """The larger of what the reference kernel and the CMSIS-NN kernel ask for."""
-    match operator.kind:
-        case "CONV_2D":
-            weights = operator.inputs[1]
-            return 4 * _aligned(weights.size // max(weights.shape[0], 1))  # columns of the unrolled input
-        case "DEPTHWISE_CONV_2D":
-            weights = operator.inputs[1]
-            return max(2 * weights.size, 4 * 124 * weights.size // max(weights.shape[-1], 1))
-        case "TRANSPOSE_CONV":
-            return 4 * operator.output.dtype.itemsize * operator.output.size  # accumulators for the whole output
-        case "MEAN" | "SUM" | "AVERAGE_POOL_2D" | "UNIDIRECTIONAL_SEQUENCE_LSTM" | "SVDF":
-            return 8 * operator.output.size
-        case "BATCH_MATMUL":
-            return sum(tensor.nbytes for tensor in operator.inputs)  # both operands, transposed
-        case "CUSTOM" if operator.custom_code == "TFLite_Detection_PostProcess":
-            return 4 * sum(tensor.size for tensor in operator.inputs) + 32 * operator.inputs[0].size
-    return 0
+def resource_variables(compiled: CompiledModel) -> dict[object, int]:
+    """The bytes of each resource variable, by its name. The runtime keeps them outside the compiler's plan."""
+    names: dict[Tensor, object] = {
+        operator.output: tuple(getattr(operator.options, key, None) for key in ("container", "sharedName"))
+        for operator in compiled.cpu_operators
+        if operator.kind == "VAR_HANDLE"
+    }
+    sizes = dict.fromkeys(names.values(), 0)
+    for operator in compiled.cpu_operators:
+        if operator.kind == "ASSIGN_VARIABLE" and len(operator.inputs) > 1 and operator.inputs[0] in names:
+            name = names[operator.inputs[0]]
+            sizes[name] = max(sizes[name], operator.inputs[1].nbytes)
+    return sizes
+
+
+def planned_state(compiled: CompiledModel) -> dict[Tensor, int]:
+    """The offset of each variable tensor, such as an LSTM's state, that the compiler placed in the head."""
+    return {tensor: offset for tensor, offset in compiled.arena_offsets.items() if tensor.is_variable}
+
+
+def overwritten_state(compiled: CompiledModel, *, has_helium: bool = True) -> Iterator[tuple[Tensor, Buffer]]:
+    """Each variable tensor with a buffer that the runtime will place over it.
+
+    TFLM ends a planned variable's life at its last reader, although the next inference needs it.
+    """
+    if state := planned_state(compiled):
+        scratch = {op: kernel.scratch for op, kernel in _kernels(compiled, has_helium=has_helium).items()}
+        for buffer in plan_buffers(compiled, scratch):
+            if buffer.owner not in compiled.arena_offsets and buffer.first >= 0:
+                yield from ((t, buffer) for t, at in state.items() if at < buffer.end and buffer.offset < at + t.nbytes)
+
+
+def _kernels(compiled: CompiledModel, *, has_helium: bool) -> dict[Operator, KernelMemory]:
+    graphs = compiled.model.subgraphs
+    return {op: kernel_memory(op, has_helium=has_helium) for graph in graphs for op in graph.operators}
+
+
+def _request_bytes(requests: int) -> int:
+    return _SCRATCH_REQUEST_BYTES * (requests + _SPARE_REQUESTS)
+
+
+def _full_tensor_bytes(tensor: Tensor) -> int:
+    """A TfLiteTensor, with its quantisation record and its array of zero points."""
+    return 32 + (12 + 4 + 4 * tensor.q.scales.size if tensor.quantisation else 0)
+
+
+def _temporary_bytes(operator: Operator) -> int:
+    """The TfLiteTensors that a kernel makes while it prepares. Those with weights make each of theirs twice."""
+    tensors = operator.inputs[:1] if operator.custom_code == NPU_OPERATOR else [*operator.inputs, *operator.outputs]
+    copies = 2 if operator.kind in WEIGHTED or len(tensors) <= 3 else 1
+    return copies * sum(_full_tensor_bytes(tensor) for tensor in tensors if tensor is not ABSENT)

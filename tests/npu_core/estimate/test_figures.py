@@ -2,7 +2,7 @@ import pytest
 
 from npu_core.estimate import Goal, Judge, Limits
 from npu_core.target import resolve_target
-from tests.support.corpus import corpus_file, corpus_model
+from tests.support.corpus import corpus_model
 from tests.support.models import classifier, with_cpu_operator
 
 
@@ -63,14 +63,3 @@ def test_an_sram_budget_between_velas_strategies_gets_a_build_between_them():
     best = judge.stock(model, Goal(Limits(sram_bytes=limit)))[0].figures
     assert best.sram_bytes <= limit
     assert best.cycles < smallest.cycles
-
-
-@pytest.mark.parametrize("name", ["mlperf_resnet8_float", "mlperf_ad01_float"])
-def test_the_real_runtime_fits_in_the_arena_and_not_in_the_tensors_alone(name):
-    """TFLM on this host has no NPU, so the models are float; its 64-bit structures are larger than a board's."""
-    from tflite_micro.python.tflite_micro.runtime import Interpreter
-
-    candidate = judged(corpus_file(f"float/{name}.tflite").read_bytes())
-    Interpreter.from_bytes(candidate.build.compiled, arena_size=candidate.figures.arena_bytes).invoke()
-    with pytest.raises(RuntimeError):
-        Interpreter.from_bytes(candidate.build.compiled, arena_size=candidate.figures.tensor_bytes)

@@ -8,7 +8,7 @@ import pytest
 from npu_core.graph import Operator, Tensor, read_model
 from npu_core.simulate import Simulator
 from npu_gate.firmware import bundle_files
-from npu_gate.firmware.c_source import byte_array
+from npu_gate.firmware.c_source import c_bytes
 from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_model, require
 from tests.support.models import classifier, with_cpu_operator
@@ -38,12 +38,12 @@ def two_sided():
 @pytest.mark.parametrize("size", [1, 15, 16, 17, 4096])
 def test_an_array_holds_its_bytes(size):
     data = np.random.default_rng(size).bytes(size)
-    assert arrays_in(byte_array("const uint8_t a[]", data).decode()) == {"a": data}
+    assert arrays_in(f"const uint8_t a[] = {{{c_bytes(data)}}};") == {"a": data}
 
 
 def test_the_bundle_belongs_to_the_verdict_and_agrees_with_it(tmp_path):
     report = judged(classifier(), tmp_path, target="ethos-u65-256", alignment=64)
-    assert {f"firmware/{path.name}" for path in (tmp_path / "firmware").iterdir()} < report.artifacts.keys()
+    assert {str(path.relative_to(tmp_path)) for path in tmp_path.glob("firmware/**/*.*")} < report.artifacts.keys()
     macros, edge = macros_in(tmp_path), report.inputs[0]
     assert (int(macros["ARENA_SIZE"]), int(macros["CACHE_SIZE"])) == (
         report.memory.arena_bytes,
@@ -59,8 +59,9 @@ def test_the_bundle_belongs_to_the_verdict_and_agrees_with_it(tmp_path):
 
 def test_a_prefix_names_every_file_and_symbol(tmp_path):
     judged(classifier(), tmp_path, symbol_prefix="wake")
-    for path in (tmp_path / "firmware").iterdir():
-        assert path.name.startswith("wake_") and "model_" not in path.read_text().lower()
+    for path in (tmp_path / "firmware").rglob("*.*"):
+        assert path.name.startswith("wake_") or path.name in ("CMakeLists.txt", "bundle.json", "module.yml")
+        assert not re.search(r"\bmodel_(?!vela)", path.read_text(), re.IGNORECASE)
 
 
 def test_the_resolver_has_exactly_the_operators_left(tmp_path):
