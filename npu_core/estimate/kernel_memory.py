@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from flatbuffers import flexbuffers
 
 from npu_core.graph import Operator
-from npu_core.graph.operators import operands_of
+from npu_core.graph.operators import REDUCTIONS, operands_of
 from npu_core.graph.window import window_of
 from npu_core.support.integers import ceil_div, round_up
 from npu_core.vela.compiled import NPU_OPERATOR
@@ -115,10 +115,9 @@ def _buffers(operator: Operator, *, has_helium: bool) -> tuple[Sizes, Sizes]:
             return (_INT16_TABLE_BYTES, _INT16_TABLE_BYTES), ()
         case "AVERAGE_POOL_2D" if is_integer and not has_helium:
             return (), (_WORD * inputs[0].shape[-1],)
-        case "MEAN" | "SUM" if is_integer:
-            return (), (_WORD * operator.output.size,)
-        case "REDUCE_MAX" | "REDUCE_MIN" | "REDUCE_ALL":
-            return (), (_WORD * len(inputs[0].shape), _WORD * inputs[1].size)
+        case _ if label in REDUCTIONS:  # MEAN and SUM take the last two only in later versions
+            sums = _WORD * operator.output.size * (is_integer and label in ("MEAN", "SUM"))
+            return (), (sums, _WORD * len(inputs[0].shape), _WORD * inputs[1].size)
         case "MIRROR_PAD":
             return (), (_WORD * len(inputs[0].shape),) * 2
         case "ADD_N":

@@ -88,7 +88,8 @@ def plan_buffers(compiled: CompiledModel, scratch: Mapping[Operator, Sequence[in
     placed = [buffer(tensor, tensor.nbytes, offsets[tensor]) for tensor in tensors if tensor in offsets]
     waiting = [buffer(tensor, tensor.nbytes) for tensor in tensors if tensor not in offsets]
     waiting += [buffer(operator, size) for operator, sizes in scratch.items() for size in sizes]
-    for wanted in sorted(waiting[::-1], key=lambda each: -aligned(each.size_bytes)):  # of equals, the last first
+    waiting.reverse()  # of equal sizes, the last is placed first
+    for wanted in sorted(waiting, key=lambda each: -aligned(each.size_bytes)):
         offset = 0
         live = (other for other in placed if other.first <= wanted.last and wanted.first <= other.last)
         for other in sorted(live, key=lambda each: each.offset):

@@ -12,7 +12,7 @@ from npu_core.estimate.kernel_memory import KernelMemory, kernel_memory
 from npu_core.estimate.memory_plan import Buffer, aligned, plan_buffers
 from npu_core.graph import Operator, Tensor
 from npu_core.graph.model import ABSENT
-from npu_core.graph.operators import WEIGHTED
+from npu_core.graph.operators import POOLS, WEIGHTED
 from npu_core.support.integers import round_up
 from npu_core.vela.compiled import NPU_OPERATOR, CompiledModel
 
@@ -32,6 +32,8 @@ _VARIABLE_TABLE_BYTES, _VARIABLE_RECORD_BYTES = 12, 20
 _SCRATCH_REQUEST_BYTES, _SPARE_REQUESTS = 12, 12
 _ALLOCATION_INFO_BYTES = 24
 _PLANNER_RECORD_BYTES = 40
+
+_MAY_TAKE_SCRATCH = WEIGHTED | POOLS | {"BATCH_MATMUL", "CUSTOM"}
 
 
 @dataclass(frozen=True)
@@ -104,7 +106,7 @@ def shared_arena_bytes(models: Sequence[CompiledModel], *, has_helium: bool = Tr
     It holds the largest working set, and each model's lasting share and state. State that the compiler planned in the
     head is saved in the tail while the other models run.
     """
-    saved = [aligned(sum(t.nbytes for t in planned_state(model))) * (len(models) > 1) for model in models]
+    saved = [aligned(sum(map(len, planned_state(model)))) * (len(models) > 1) for model in models]
     return _arena_for([arena_need(model, has_helium=has_helium) for model in models], saved)
 
 
@@ -132,21 +134,25 @@ def resource_variables(compiled: CompiledModel) -> dict[object, int]:
     return sizes
 
 
-def planned_state(compiled: CompiledModel) -> dict[Tensor, int]:
-    """The offset of each variable tensor, such as an LSTM's state, that the compiler placed in the head."""
-    return {tensor: offset for tensor, offset in compiled.arena_offsets.items() if tensor.is_variable}
+def planned_state(compiled: CompiledModel) -> dict[range, Tensor]:
+    """The variable tensors, such as an LSTM's state, that the compiler placed in the head, by their bytes there."""
+    offsets = compiled.arena_offsets
+    return {range(at, at + tensor.nbytes): tensor for tensor, at in offsets.items() if tensor.is_variable}
 
 
 def overwritten_state(compiled: CompiledModel, *, has_helium: bool = True) -> Iterator[tuple[Tensor, Buffer]]:
-    """Each variable tensor with a buffer that the runtime will place over it.
+    """Each variable tensor with a buffer that the runtime may place over it.
 
-    TFLM ends a planned variable's life at its last reader, although the next inference needs it.
+    TFLM ends a planned variable's life at its last reader, although the next inference needs it. Whether a kernel with
+    weights, a pooling or a custom kernel takes scratch depends on how TFLM is built, so both cases are tried.
     """
-    if state := planned_state(compiled):
-        scratch = {op: kernel.scratch for op, kernel in _kernels(compiled, has_helium=has_helium).items()}
-        for buffer in plan_buffers(compiled, scratch):
-            if buffer.owner not in compiled.arena_offsets and buffer.first >= 0:
-                yield from ((t, buffer) for t, at in state.items() if at < buffer.end and buffer.offset < at + t.nbytes)
+    if not (state := planned_state(compiled)):
+        return
+    usual = {op: kernel.scratch for op, kernel in _kernels(compiled, has_helium=has_helium).items()}
+    possible = {op: sizes or (1,) * (op.kind in _MAY_TAKE_SCRATCH) for op, sizes in usual.items()}
+    for buffer in (*plan_buffers(compiled, usual), *plan_buffers(compiled, possible)):
+        if buffer.owner not in compiled.arena_offsets and buffer.first >= 0:
+            yield from ((t, buffer) for at, t in state.items() if at.start < buffer.end and buffer.offset < at.stop)
 
 
 def _kernels(compiled: CompiledModel, *, has_helium: bool) -> dict[Operator, KernelMemory]:

@@ -154,9 +154,9 @@ def _region_values(models: Sequence[BundledModel], prefix: str, *, has_cache: bo
 
 def _model_values(model: BundledModel, *, is_shared: bool) -> Values:
     state, saved_bytes = [], 0
-    for tensor, offset in planned_state(model.compiled).items() if is_shared else ():
-        state.append({"offset": offset, "size": tensor.nbytes, "saved_at": saved_bytes})
-        saved_bytes += tensor.nbytes
+    for span in planned_state(model.compiled) if is_shared else ():
+        state.append({"offset": span.start, "size": len(span), "saved_at": saved_bytes})
+        saved_bytes += len(span)
     return {
         "name": model.name,
         "NAME": model.name.upper(),
