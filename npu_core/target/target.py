@@ -1,9 +1,10 @@
 """What a model is built for and judged against."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from npu_core.support.cache import content_key
+from npu_core.support.errors import InputError
 from npu_core.target.npu import Npu
 from npu_core.target.system import System
 
@@ -60,6 +61,14 @@ class Target:
     firmware: Firmware = Firmware()
     named_by_file: bool = False
     """Whether the name is only that of a profile's file, which another profile may share."""
+
+    def with_runtime(self, runtime: RuntimeName) -> "Target":
+        """The same hardware under `runtime`. With another runtime than its own, the firmware is the user's to build."""
+        if runtime == self.firmware.runtime:
+            return self
+        if runtime == ("tflm" if self.cpu == "cortex-a55" else "litert"):
+            raise InputError(f"--runtime {runtime} does not suit the {self.cpu} of {self.name}. A profile can set cpu.")
+        return replace(self, firmware=Firmware(runtime, weights_in_sram=self.firmware.weights_in_sram))
 
     @property
     def digest(self) -> str:

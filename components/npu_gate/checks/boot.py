@@ -7,7 +7,6 @@ from npu_core.support.errors import InputError
 from npu_gate.checks.evidence import Evidence
 from npu_gate.checks.proof import Finding, Proof
 from npu_gate.report import model as report
-from npu_gate.runtimes import runtime_of
 from npu_gate.workspace.artifact import COMPILED
 
 
@@ -45,7 +44,7 @@ def _prove_boot(evidence: Evidence, draft: report.Report) -> Finding | None:
     source = RuntimeSource.at(context.local(settings.runtime_source))
     if draft.violations:  # it will have no bundle
         return None
-    files = runtime_of(settings).bundle(evidence, draft) | {COMPILED: evidence.data}
+    files = evidence.bundle(draft) | {COMPILED: evidence.data}
     boot = boot_files(files, source, context.cache, settings.boot_timeout)
     violations = () if boot.passed else (report.Violation(budget="boot", message=boot.summary),)
     return Finding(boot.summary, violations, records={"boot": boot})

@@ -1,16 +1,19 @@
 """What can be known of a compiled model on a target. Nothing is taken from an earlier stage's word."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from npu_core.estimate import Figures
-from npu_core.estimate.figures import estimate_figures
+from npu_core.estimate.figures import figures_of
 from npu_core.graph import Graph, read_model
 from npu_core.support.errors import InputError
-from npu_core.vela import Build
-from npu_core.vela.compiled import CompiledModel, read_compiled
+from npu_core.vela import Build, VelaOptions
+from npu_core.vela.compiled import CompiledModel, NpuCall
 from npu_gate.report import model as report
+from npu_gate.runtimes import Runtime, Shipment, runtime_of
 from npu_gate.workspace.artifact import ModelArtifact
 from npu_gate.workspace.context import Context
+
+_CACHE_REGION = 2
 
 
 @dataclass(frozen=True)
@@ -19,37 +22,76 @@ class Evidence:
 
     artifact: ModelArtifact
     context: Context
-    data: bytes
-    compiled: CompiledModel
+    runtime: Runtime
+    shipment: Shipment
     figures: Figures
     npu_cycles: int | None
     method: str
+    options: VelaOptions | None
+    """With which Vela, given the model and the target, writes exactly these command streams."""
     build: Build | None
-    """Where Vela, given the model and the target, writes exactly these bytes."""
+    """That compilation, if the model is a .tflite. Its `compiled` is `data`."""
     graph: Graph | None
     """The model that `build` was compiled from."""
     mismatches: tuple[report.Violation, ...]
     """Why the file cannot run on the target, whatever the budgets."""
 
+    @property
+    def data(self) -> bytes:
+        """The file that ships, as a compiled .tflite to simulate."""
+        return self.shipment.tflite
+
+    @property
+    def compiled(self) -> CompiledModel:
+        return self.shipment.compiled
+
+    def bundle(self, verdict: report.Report) -> dict[str, bytes]:
+        """The files that firmware is built from, by their names in the output folder."""
+        return self.runtime.bundle(self.shipment, verdict, self.build.model if self.build else None, self.context)
+
 
 def gather_evidence(work: ModelArtifact, context: Context) -> Evidence:
-    data, target = work.compiled, context.target
-    if data is None:
+    """Packages a compiled model for the target's runtime, and reads the figures from the result."""
+    name, target = work.history.source.name, context.target
+    if work.compiled is None:
+        raise InputError(f"{name} is not compiled. Use `npu-gate run`, or `npu-gate compile` first.")
+    if work.is_program and target.firmware.runtime != "executorch":
         raise InputError(
-            f"{work.history.source.name} is not compiled. Use `npu-gate run`, or `npu-gate compile` first."
+            f"{name} is an ExecuTorch program, and the firmware of {target.name} runs {target.firmware.runtime}. "
+            "If you build your own firmware with ExecuTorch, give --runtime executorch."
         )
-    compiled, build = read_compiled(data), None
-    mismatches = tuple(_mismatches(compiled, context))
-    if work.model is not None and work.history.options is not None and compiled.npu in (None, target.npu):
-        build = context.judge.compiler.compile(work.model, work.history.options)
-        build = build if build.compiled == data else None
-    if build:
-        npu_cycles, method = build.cycles or None, "Vela's estimate"
+    runtime = runtime_of(target)
+    shipment = runtime.package(work, target)
+    mismatches = (*_mismatches(shipment.compiled, context), *shipment.obstacles)
+    rebuilt = _rebuilt(work, context) if shipment.compiled.npu in (None, target.npu) else None
+    if rebuilt:
+        npu_cycles, method = rebuilt.cycles or None, "Vela's estimate"
     else:
-        npu_cycles, method = None if mismatches else _count_cycles(compiled, context), "Counted from the command stream"
-    figures = estimate_figures(compiled, target, npu_cycles or 0, context.settings.runtime_reserve)
-    graph = read_model(build.model).graph if build else None
-    return Evidence(work, context, data, compiled, figures, npu_cycles, method, build, graph, mismatches)
+        npu_cycles = None if mismatches else _count_cycles(shipment.compiled, context)
+        method = "Counted from the command stream"
+    build = replace(rebuilt, compiled=shipment.tflite) if rebuilt and work.model is not None else None
+    return Evidence(
+        work,
+        context,
+        runtime,
+        shipment,
+        figures_of(shipment.footprint, target, npu_cycles or 0, context.settings.runtime_reserve),
+        npu_cycles,
+        method,
+        rebuilt.options if rebuilt else None,
+        build,
+        read_model(build.model).graph if build else None,
+        mismatches,
+    )
+
+
+def _rebuilt(work: ModelArtifact, context: Context) -> Build | None:
+    """Vela's compilation of the model, if that gives the same bytes again."""
+    source = None if work.is_program else work.model or work.given
+    if source is None or work.history.options is None:
+        return None
+    build = context.judge.compiler.compile(source, work.history.options)
+    return build if build.compiled == work.compiled else None
 
 
 def _count_cycles(compiled: CompiledModel, context: Context) -> int | None:
@@ -62,17 +104,22 @@ def _count_cycles(compiled: CompiledModel, context: Context) -> int | None:
 def _mismatches(compiled: CompiledModel, context: Context) -> list[report.Violation]:
     target, npu = context.target, compiled.npu
     if npu is None:
-        return [
-            report.Violation(
-                budget="npu_operators", limit=1, actual=0, message="Nothing in this model runs on the NPU."
-            )
-        ]
+        message = "Nothing in this model runs on the NPU."
+        return [report.Violation(budget="npu_operators", limit=1, actual=0, message=message)]
     if npu != target.npu:
         message = f"The model was compiled for {npu.name}, so the driver of {target.npu.name} would refuse it."
         return [report.Violation(budget="npu", message=message)]
-    if target.system.arena == "Sram" and any(
-        call.fast_scratch.nbytes not in (0, call.scratch.nbytes) for call in compiled.calls
-    ):
+    if target.system.arena == "Sram" and any(map(_uses_cache, compiled.calls)):
         message = f"The model was compiled for a dedicated SRAM cache, which {target.system.memory_mode} does not have."
         return [report.Violation(budget="memory_mode", message=message)]
     return []
+
+
+def _uses_cache(call: NpuCall) -> bool:
+    """Where the cache's tensor has the arena's size, it may be either, and only the stream can tell."""
+    if call.fast_scratch is call.scratch or not call.fast_scratch.nbytes:
+        return False
+    from npu_core.hardware.decode import decode
+    from npu_core.hardware.extent import region_bytes
+
+    return call.fast_scratch.nbytes != call.scratch.nbytes or region_bytes(decode(call.payload), _CACHE_REGION) > 0

@@ -17,7 +17,9 @@ log = logging.getLogger(__name__)
 
 
 def simulate_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="COMPILED", type=Path, help="A compiled .tflite, or a folder that holds one.")
+    parser.add_argument(
+        "model", metavar="COMPILED", type=Path, help="A compiled .tflite, a .pte, or a folder that holds one."
+    )
     parser.add_argument(
         "--input",
         metavar="NPZ",
@@ -37,15 +39,19 @@ def simulate_arguments(parser: argparse.ArgumentParser) -> None:
 def simulate_command(arguments: argparse.Namespace) -> int:
     import numpy as np
 
+    from npu_core.executorch.program import is_pte
     from npu_core.simulate import Simulator
-    from npu_gate.workspace.artifact import COMPILED, read_input
+    from npu_gate.workspace.artifact import COMPILED, PROGRAM, program_view, read_input
     from npu_gate.workspace.output import write_whole
 
     source, target = arguments.input, arguments.output
     if (source, target).count(None) != (2 if arguments.list else 0):
         raise InputError("Give both --input and --output, or --list alone.")
-    path = arguments.model / COMPILED if arguments.model.is_dir() else arguments.model
-    compiled = read_input(path)
+    path = arguments.model
+    if path.is_dir():
+        path /= PROGRAM if (path / PROGRAM).is_file() else COMPILED
+    data = read_input(path)
+    compiled = program_view(data) if is_pte(data) else data
     if arguments.list:
         print(_listing(compiled, registers=arguments.list == "registers"))
         return 0

@@ -43,7 +43,8 @@ def _run_stage(stage: "Callable[[str, Settings], ModelArtifact]", arguments: arg
     else:
         folder = None
     work = stage(arguments.model, settings)
-    work.uncompiled  # noqa: B018 (refuses a vendor's compiled file)
+    if not (work.is_tosa and work.compiled):
+        work.uncompiled  # noqa: B018 (refuses a file that the stage could not work on)
     if folder:
         folder.write(work.files())
     else:
@@ -80,7 +81,7 @@ def compile_command(arguments: argparse.Namespace) -> int:
 
 def gate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "model", metavar="DIR_OR_COMPILED_MODEL", help="A folder from compile or run, or a compiled .tflite."
+        "model", metavar="DIR_OR_COMPILED_MODEL", help="A folder from compile or run, a compiled .tflite or a .pte."
     )
     parser.add_argument("--out", metavar="DIR", help="For the report. Default: the folder that is judged.")
     parser.add_argument("--json", action="store_true", help="Print the report as JSON.")

@@ -1,58 +1,142 @@
-"""Whether the firmware can run every operator that is left in a compiled model."""
+"""Whether a TFLM firmware can run every operator that is left in a compiled model."""
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from npu_core.graph import Operator
+from npu_core.graph.operators import WEIGHTED, operands_of, source_slot
+from npu_core.target import Target
 from npu_core.vela.compiled import NPU_OPERATOR, CompiledModel
-from npu_gate.firmware.kernels import RESOLVER_METHODS, refused_type
+from npu_gate.firmware.kernel_limits import broken_limits
+from npu_gate.firmware.kernels import (
+    NEWEST,
+    OLDEST,
+    RESOLVER_METHODS,
+    kernel_since,
+    signature_of,
+    type_name,
+    types_since,
+)
 from npu_gate.report.model import Blame, Violation
 
 _BLAMED = 5
 
 
 def operators_left(compiled: CompiledModel) -> dict[str, list[Operator]]:
-    """By label, the Ethos-U operator first."""
+    """The model's operators by label, the Ethos-U operator first."""
     found: defaultdict[str, list[Operator]] = defaultdict(list)
     for operator in (*(call.operator for call in compiled.calls), *compiled.cpu_operators):
         found[operator.label].append(operator)
     return dict(found)
 
 
-def operator_violations(compiled: CompiledModel, declared: Collection[str] | None = None) -> list[Violation]:
-    """`declared` names the firmware's operators, as CONV_2D or as AddConv2D. Without it, firmware has all of TFLM's.
+def objection(operator: Operator, month: str = NEWEST) -> str | None:
+    """Why the TFLM of that month is not known to run the operator correctly, if it is not."""
+    label, since = operator.label, types_since(operator)
+    if label == NPU_OPERATOR:
+        return None
+    if (kernel := kernel_since(label)) is None:
+        return f"TFLM has no kernel for {label}"
+    if month < kernel:
+        return f"TFLM is known to have {label} from {kernel} on, and this firmware's is of {month}"
+    if since is None:
+        return f"TFLM's kernel for {label} does not take {_types_in_words(operator)}"
+    if month < since:
+        return f"TFLM's kernel for {label} is known to take {_types_in_words(operator)} only from {since} on"
+    if any(tensor.stored and tensor.stored.sparsity for tensor in operator.inputs):
+        return f"TFLM's kernel for {label} does not take sparse tensors"
+    broken = (limit for limit in broken_limits(operator) if limit.lifted is None or month < limit.lifted)
+    return next((f"TFLM's kernel for {label} needs {limit.need}" for limit in broken), None)
 
-    Declaring one that TFLM lacks, or one with a type such as CONV_2D:uint8, says that the firmware has its own kernel.
+
+def oldest_tflm(compiled: CompiledModel) -> str:
+    """The month of the oldest TFLM that is known to run the model. Kernels of the user's own do not count."""
+    needs_newest = any(objection(op, OLDEST) and not objection(op, NEWEST) for op in compiled.cpu_operators)
+    return NEWEST if needs_newest else OLDEST
+
+
+def _types_in_words(operator: Operator) -> str:
+    inputs, _, outputs = signature_of(operator).partition(" ->")
+    return (
+        f"{', '.join(inputs.replace('-', 'nothing').split()) or 'nothing'} to {', '.join(outputs.split()) or 'nothing'}"
+    )
+
+
+def data_type(operator: Operator) -> str:
+    """What `LABEL:TYPE` calls the operator's type: that of its data, or "hybrid" for floats with integer weights."""
+    data = operator.optional_input(source_slot(operator))
+    if data is not None and data.dtype.kind == "f" and operator.kind in WEIGHTED:
+        return "hybrid" if operands_of(operator).weights.dtype.kind != "f" else type_name(data)
+    return type_name(data) if data is not None else "any"
+
+
+class Resolver:
+    """The operators that a firmware registers: those that the user lists, or else those of the board's profile.
+
+    Names are written as CONV_2D or as AddConv2D. "stock" stands for the profile's, and "all" for all of TFLM's. A name
+    that TFLM lacks, or one with a type such as CONV_2D:uint8, says that the firmware has a kernel of its own.
     """
-    has = {_plain(name) for name in declared or ()}
-    violations = []
-    for label, operators in operators_left(compiled).items():
-        method = RESOLVER_METHODS.get(label)
-        spellings = {label, method or label}
-        is_declared = any(name.partition(":")[0] in map(_plain, spellings) for name in has)
-        if method is None and not is_declared:
-            violations.append(_violation(f"TFLM has no kernel for {label}. {_remedy(label)}", operators))
-        elif declared is not None and not is_declared:
-            message = f"The model needs {label}, which --firmware-operators lacks. Add {method}() to the resolver."
-            violations.append(_violation(message, operators))
-        for dtype in dict.fromkeys(filter(None, map(refused_type, operators))):
-            if has.isdisjoint(_plain(f"{name}:{dtype}") for name in spellings):
-                what = "float inputs with integer weights" if dtype == "hybrid" else dtype
-                message = f"TFLM's kernel for {label} does not take {what}. {_remedy(f'{label}:{dtype}')}"
-                violations.append(_violation(message, [op for op in operators if refused_type(op) == dtype]))
-    return violations
+
+    def __init__(self, target: Target, listed: Collection[str] | None) -> None:
+        self.is_stock, self.month = listed is None, target.firmware.tflm_date or NEWEST
+        names = {_plain(name) for name in ("stock",) if listed is None} | {_plain(name) for name in listed or ()}
+        if "stock" in names:
+            stock = target.firmware.operators
+            names |= {"all"} if stock is None else set(map(_plain, stock))
+        self._names = names
+
+    def lists(self, label: str) -> bool:
+        """Whether the operator is named, with or without a type."""
+        return any(name.partition(":")[0] in _spellings(label) for name in self._names)
+
+    def registers(self, label: str) -> bool:
+        return "all" in self._names or self.lists(label)
+
+    def has_own_kernel(self, operator: Operator) -> bool:
+        label, since = operator.label, kernel_since(operator.label)
+        typed = {f"{spelling}:{data_type(operator)}" for spelling in _spellings(label)}
+        return not self._names.isdisjoint(typed) or ((since is None or self.month < since) and self.lists(label))
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[-_\s();]", "", name).lower()
 
 
-def _remedy(name: str) -> str:
-    return f"Change the layer or, if your firmware has a kernel of its own, list {name} in --firmware-operators."
+def _spellings(label: str) -> set[str]:
+    return {_plain(label), _plain(RESOLVER_METHODS.get(label, label))}
 
 
-def _violation(message: str, operators: list[Operator]) -> Violation:
-    layers = dict.fromkeys(op.layer for op in operators if op.custom_code != NPU_OPERATOR)
-    blame = [Blame(name=layer, detail=f"{operators[0].label}, left on the CPU") for layer in layers]
+def operator_violations(
+    compiled: CompiledModel, target: Target, listed: Collection[str] | None = None
+) -> Iterator[Violation]:
+    """One for each operator that the firmware does not register, and for each reason why TFLM would not run one."""
+    resolver = Resolver(target, listed)
+    for label, operators in operators_left(compiled).items():
+        refused = defaultdict(list)
+        for operator in operators:
+            if not resolver.has_own_kernel(operator) and (reason := objection(operator, resolver.month)):
+                lacks_kernel = resolver.month < (kernel_since(label) or "never")
+                refused[reason, label if lacks_kernel else f"{label}:{data_type(operator)}"].append(operator)
+        if label in RESOLVER_METHODS and not resolver.registers(label):
+            yield violation(_unregistered(label, target, resolver), operators)
+        for (reason, name), some in refused.items():
+            remedy = f"Change the layer or, if your firmware has a kernel of its own, give --firmware-operators stock,{name}."
+            yield violation(f"{reason}. {remedy}", some)
+
+
+def _unregistered(label: str, target: Target, resolver: Resolver) -> str:
+    method = RESOLVER_METHODS[label]
+    if not resolver.is_stock:
+        return f"The model needs {label}, which --firmware-operators lacks. Add {method}() to the resolver."
+    return (
+        f"The model needs {label}, which the firmware of {target.name} does not register. Change the layer, or rebuild "
+        f"the firmware with {method}() and give --firmware-operators stock,{label}."
+    )
+
+
+def violation(message: str, operators: Collection[Operator] = ()) -> Violation:
+    """A failure of the firmware to run `operators`, blamed on their layers."""
+    details = {op.layer: f"{op.label}, left on the CPU" for op in operators if op.custom_code != NPU_OPERATOR}
+    blame = [Blame(name=layer, detail=detail) for layer, detail in details.items()]
     return Violation(budget="firmware_operators", message=message, blame=tuple(blame[:_BLAMED]))

@@ -9,7 +9,7 @@ from npu_gate.advice import advise
 from npu_gate.pipeline.effects import refuse_building_settings, refuse_idle_settings
 from npu_gate.pipeline.timings import correct_timing
 from npu_gate.report.model import Report
-from npu_gate.settings import Settings
+from npu_gate.settings import GROUPS, Settings
 from npu_gate.settings.fields import STAGES, StageName
 from npu_gate.stages.compile import compile_model
 from npu_gate.stages.compress import compress
@@ -64,15 +64,21 @@ def run_stages(
         loaded = loaded.on_terms(None)
     artifact = quantise(loaded, context)
     if artifact.model is None and {"compress", "compile"} & {*stages}:
-        refuse_building_settings(context.settings, artifact.history.source.name)
+        refuse_building_settings(_unused(context.settings, artifact), artifact.history.source.name)
     if artifact.model is not None and "compress" in stages:
         artifact = compress(artifact, context)
-    if artifact.model is not None and "compile" in stages:
+    if (artifact.model is not None or artifact.is_tosa) and "compile" in stages:
         artifact = compile_model(artifact, context)
     if "gate" not in stages:
         return Built(artifact.on_terms(_terms(earlier, context)))
     context = context.judging(artifact.history, earlier)
     return _gate(artifact.on_terms(_terms(earlier, context)), context, out)
+
+
+def _unused(settings: Settings, artifact: ModelArtifact) -> Settings:
+    """The settings, but for those that Vela takes when it compiles a TOSA graph."""
+    used = GROUPS["compile"].model_fields.keys() - {"skip_rewrites"} if artifact.is_tosa else set()
+    return Settings.from_mapping({name: value for name, value in settings.given().items() if name not in used})
 
 
 def _terms(earlier: Terms, context: Context) -> Terms:

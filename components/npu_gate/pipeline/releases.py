@@ -9,7 +9,7 @@ from npu_gate.stores.open import open_registry
 from npu_gate.stores.records import Manifest
 from npu_gate.stores.registry import MANIFEST, Registry
 from npu_gate.stores.urls import safe_name
-from npu_gate.workspace.artifact import COMPILED, sha256
+from npu_gate.workspace.artifact import sha256
 from npu_gate.workspace.output import OutputFolder
 
 
@@ -34,9 +34,9 @@ def fetch(url: str | Path, out: str | Path, target: str | None = None, version: 
     registry, folder = open_registry(url), OutputFolder(out)
     manifest = registry.find(_only_target(registry, target), version)
     files = registry.download(manifest)
-    if sha256(files.get(COMPILED, b"")) != manifest.version:
+    if sha256(files.get(manifest.file, b"")) != manifest.version:
         raise ToolError(
-            f"{registry.place(manifest)} is damaged: its {COMPILED} is not the model that it is named after."
+            f"{registry.place(manifest)} is damaged: its {manifest.file} is not the model that it is named after."
         )
     folder.write(files | {MANIFEST: manifest.to_bytes()})
     return manifest

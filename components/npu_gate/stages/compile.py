@@ -1,14 +1,15 @@
 """Stage three: the best build of a quantised model for one target."""
 
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 
-from npu_core.estimate import Candidate, Figures
+from npu_core.estimate import Figures
 from npu_core.graph import Array, read_model
 from npu_core.graph.compare import interface_difference
 from npu_core.support.errors import ToolError
 from npu_gate.checks.verifier import Verifier
-from npu_gate.describe.system import describe_figures, describe_point
+from npu_gate.describe.schedule import describe_schedule
+from npu_gate.describe.system import describe_figures
 from npu_gate.report import model as report
 from npu_gate.report.wording import counted
 from npu_gate.workspace.artifact import History, ModelArtifact
@@ -22,6 +23,8 @@ _REAL_SAMPLES = 2
 
 def compile_model(work: ModelArtifact, context: Context) -> ModelArtifact:
     """Gives the build that best meets the budgets, or the nearest if none does. Only the gate says no."""
+    if work.is_tosa:
+        return _compile_tosa(work, context)
     built = prebuild(work, context).prebuilt
     assert built is not None
     facts = {
@@ -29,6 +32,17 @@ def compile_model(work: ModelArtifact, context: Context) -> ModelArtifact:
         for name in ("schedule", "verification", "target", "options", "weights_in_sram")
     }
     return work.after(built.history.stages[-1], built.uncompiled, built.compiled, built.history.notes, **facts)
+
+
+def _compile_tosa(work: ModelArtifact, context: Context) -> ModelArtifact:
+    """Our rewrites work on TFLite's operators, so a TOSA graph gets the best of Vela's own options."""
+    judge, tosa = context.judge, work.given or b""
+    log.info("Compiling for %s", judge.target.name)
+    chosen = judge.judge(tosa) if context.settings.search == "off" else judge.stock(tosa, context.goal)[0]
+    build, figures = chosen.build, describe_figures(chosen.figures)
+    stage = report.Stage(name="compile", description=f"Vela, on the TOSA graph ({build.options})", figures=figures)
+    facts = {"stages": (*work.history.stages, stage), "target": context.named_target, "options": build.options}
+    return replace(work, history=work.history.model_copy(update=facts), compiled=build.compiled)
 
 
 def prebuild(work: ModelArtifact, context: Context) -> ModelArtifact:
@@ -77,26 +91,14 @@ def _compile(work: ModelArtifact, context: Context) -> tuple[ModelArtifact, Figu
     if settings.search == "off":
         chosen = judge.judge(model)
     else:
-        stock = judge.stock(model, goal)
-        chosen, frontier, floor_bytes, dropped = stock[0], list[Candidate](), None, list[str]()
+        stock, found = judge.stock(model, goal), None
         if settings.search == "full":
             from npu_core.schedule.search import search
 
-            found = search(model, judge, goal, accept=lambda candidate: verifier.objection(candidate, stock[0]))
-            chosen, frontier, floor_bytes, dropped = (
-                found.chosen,
-                list(found.frontier),
-                found.floor_bytes,
-                list(found.notes),
+            found = search(
+                model, judge, goal, accept=lambda c: verifier.objection(c, stock[0]), skip=settings.skip_rewrites
             )
-        shown = {candidate.build.compiled: candidate for candidate in (*frontier, chosen, *stock)}
-        schedule = report.Schedule(
-            stock=describe_figures(stock[0].figures),
-            rewrites=tuple(report.Rewrite(**asdict(rewrite)) for rewrite in chosen.rewrites),
-            frontier=tuple(describe_point(candidate, chosen) for candidate in shown.values()),
-            floor_bytes=floor_bytes,
-            dropped=tuple(dropped),
-        )
+        chosen, schedule = found.chosen if found else stock[0], describe_schedule(stock, found)
     build = chosen.build
     if difference := interface_difference(read_model(model).graph, read_model(build.compiled).graph):
         raise ToolError(f"Vela changed the model's interface: {difference}.")

@@ -1,19 +1,22 @@
 """Stage four: the verdict, as a list of proofs about the compiled bytes."""
 
 import npu_gate
+from npu_core.estimate.subgraphs import profile_subgraphs
 from npu_core.estimate.timing_correction import KNOWN_ERROR_PERCENT, STREAM_ERROR_PERCENT
+from npu_core.graph import read_model
 from npu_core.vela.options import command_arguments
 from npu_gate.checks.evidence import Evidence, gather_evidence
 from npu_gate.checks.notes import notes_on
 from npu_gate.checks.proofs import PROOFS, check_waivers
-from npu_gate.describe.layers import describe_layers, describe_memory
+from npu_gate.describe.layer_costs import describe_layers
+from npu_gate.describe.memory import describe_memory
 from npu_gate.describe.system import describe_edges, describe_figures, describe_target
 from npu_gate.report import model as report
-from npu_gate.runtimes import runtime_of
 from npu_gate.settings import Settings
 from npu_gate.workspace.artifact import ModelArtifact, sha256
 from npu_gate.workspace.cache import installed_version
 from npu_gate.workspace.context import Context
+from npu_gate.workspace.samples import preprocessing_of
 
 VELA_INI = "vela.ini"
 
@@ -31,9 +34,10 @@ def gate(artifact: ModelArtifact, context: Context) -> tuple[report.Report, Evid
 
 def verdict_files(verdict: report.Report, evidence: Evidence) -> dict[str, bytes]:
     """The models that were judged and, on a pass, what the firmware needs."""
-    files, system = evidence.artifact.files(), evidence.context.target.system
+    files = evidence.artifact.files() | {evidence.shipment.file: evidence.shipment.data}
+    system = evidence.context.target.system
     if verdict.passed:
-        files |= runtime_of(evidence.context.settings).bundle(evidence, verdict)
+        files |= evidence.bundle(verdict)
     return files | ({} if system.is_arms else {VELA_INI: system.ini().encode()})
 
 
@@ -41,17 +45,21 @@ def _describe(evidence: Evidence) -> report.Report:
     """The report before any proof, which does not pass."""
     context, history, compiled, build = evidence.context, evidence.artifact.history, evidence.compiled, evidence.build
     target, correction = context.target, context.timing_correction
-    published = KNOWN_ERROR_PERCENT if build else STREAM_ERROR_PERCENT
+    options, given = evidence.options, evidence.artifact.unscheduled
+    profiles = profile_subgraphs(build, context.judge.compiler) if build else ()
+    published = KNOWN_ERROR_PERCENT if options else STREAM_ERROR_PERCENT
     return report.Report(
         passed=False,
-        sha256=sha256(evidence.data),
+        sha256=sha256(evidence.shipment.data),
+        file=evidence.shipment.file,
+        runtime=target.firmware.runtime,
         figures=describe_figures(evidence.figures, has_cycles=evidence.npu_cycles is not None),
         violations=(),
         budgets=(),
         target=describe_target(target, context.named_target),
         compiler=report.Compiler(
-            version=context.judge.compiler.version if build else _stated_version(evidence),
-            arguments=tuple(command_arguments(target, build.options, VELA_INI)) if build else (),
+            version=context.judge.compiler.version if options else _stated_version(evidence),
+            arguments=tuple(command_arguments(target, options, VELA_INI)) if options else (),
         ),
         estimate=report.Estimate(
             method=evidence.method,
@@ -60,10 +68,11 @@ def _describe(evidence: Evidence) -> report.Report:
             known_error_percent=round(100 * correction.error, 1) if correction else published,
             calibration=str(correction) if correction else None,
         ),
-        memory=describe_memory(compiled, evidence.figures, build, evidence.graph),
+        memory=describe_memory(compiled, evidence.figures, profiles),
         inputs=describe_edges(compiled.model.graph.inputs, compiled),
         outputs=describe_edges(compiled.model.graph.outputs, compiled),
-        layers=describe_layers(compiled, build, evidence.graph, target),
+        layers=describe_layers(compiled, profiles, target, read_model(given) if given else None),
+        preprocessing=preprocessing_of(context.settings, context.calibration, context.evaluation),
         stages=history.stages,
         quantisation=history.quantisation,
         compression=history.compression,

@@ -17,7 +17,7 @@ from npu_gate.stores.records import Latest, Manifest, StoredFile, is_inside
 from npu_gate.stores.registry import Registry
 from npu_gate.stores.transfer import local_copy
 from npu_gate.stores.urls import joined, redacted, safe_name
-from npu_gate.workspace.artifact import COMPILED, read_input, sha256
+from npu_gate.workspace.artifact import PROGRAM, program_view, read_input, sha256
 from npu_gate.workspace.branches import refuse_repeats
 from npu_gate.workspace.output import REPORT, canonical
 from npu_gate.workspace.summary import read_verdict
@@ -94,17 +94,20 @@ def _release(folder: Path, report: Report, target: str | None) -> tuple[Manifest
     if target is not None and target.lower() != report.target.name.lower():
         raise InputError(f"{folder} was judged for {report.target.name}, not for {target}.")
     files = {}
-    for name, digest in [*report.artifacts.items(), (COMPILED, report.sha256)]:
+    for name, digest in [*report.artifacts.items(), (report.file, report.sha256)]:
         if not is_inside(name):
             raise InputError(f"{folder / REPORT} names {name!r}, which is outside its folder. Run the gate again.")
         if name not in files:
             files[name] = read_input(folder / name)
         if sha256(files[name]) != digest:
             raise InputError(f"{folder / name} is not the file that the gate judged. Run the gate again.")
-    npu = read_compiled(files[COMPILED]).npu
+    shipped = files[report.file]
+    npu = read_compiled(program_view(shipped) if report.file == PROGRAM else shipped).npu
     if npu is None or npu.name != report.target.npu:
         built_for = npu.name if npu else "no NPU"
-        raise InputError(f"{folder / COMPILED} is built for {built_for}, but its verdict is for {report.target.npu}.")
+        raise InputError(
+            f"{folder / report.file} is built for {built_for}, but its verdict is for {report.target.npu}."
+        )
     files[REPORT] = report.to_json().encode()
     if (page := folder / "report.html").is_file():
         files[page.name] = read_input(page)
@@ -112,6 +115,7 @@ def _release(folder: Path, report: Report, target: str | None) -> tuple[Manifest
     evidence = "evidence-" + content_key(*(part for name in sorted(files) for part in (name, files[name])))[:16]
     manifest = Manifest(
         version=report.sha256,
+        file=report.file,
         target=report.target.name,
         npu=report.target.npu,
         source=report.provenance.source.name,
@@ -122,7 +126,7 @@ def _release(folder: Path, report: Report, target: str | None) -> tuple[Manifest
         profile=report.target.profile,
         training_run=report.provenance.settings.get("training_run"),
         files={
-            name: StoredFile.of(name if name == COMPILED else f"{evidence}/{name}", data)
+            name: StoredFile.of(name if name == report.file else f"{evidence}/{name}", data)
             for name, data in files.items()
         },
     )

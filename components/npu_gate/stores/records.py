@@ -60,6 +60,7 @@ class Manifest(_Stored):
     """The description of one published version, which exists once its manifest does."""
 
     version: Sha256 = Field(description="The SHA-256 of the compiled model.")
+    file: RelativePath = Field(default="model_vela.tflite", description="Which of `files` that is.")
     target: str
     npu: str
     source: str = Field(description="The name of the model that it was made from.")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
+from npu_core.executorch.program import is_pte
 from npu_core.graph import read_model
 from npu_core.support import limits
 from npu_core.support.errors import InputError
@@ -20,9 +21,21 @@ from npu_gate.workspace.terms import Terms
 if TYPE_CHECKING:
     from npu_core.data import Dataset
 
-__all__ = ["COMPILED", "HISTORY", "MODEL", "ORIGINAL", "History", "ModelArtifact", "read_input", "sha256"]
+__all__ = [
+    "COMPILED",
+    "HISTORY",
+    "MODEL",
+    "ORIGINAL",
+    "PROGRAM",
+    "History",
+    "ModelArtifact",
+    "program_view",
+    "read_input",
+    "sha256",
+]
 
 MODEL, ORIGINAL, COMPILED = "model.tflite", "original.tflite", "model_vela.tflite"
+PROGRAM, TOSA = "model.pte", "model.tosa"
 Stored = TypeVar("Stored", bound=report.Record)
 _UNSCHEDULED, _PREBUILT = "unscheduled.tflite", "build/"
 
@@ -64,9 +77,22 @@ class ModelArtifact:
     """The build of `model` that the compress stage found on its way, so that the compile stage need not search."""
     unscheduled: bytes | None = field(default=None, repr=False)
     """The model that the compile stage was given, before its exact rewrites. None in a folder of npu-gate 0.1."""
+    given: bytes | None = field(default=None, repr=False)
+    """The .pte or .tosa that the user gave. For a .pte, `compiled` is only a view of it, and is never saved."""
+
+    @property
+    def is_program(self) -> bool:
+        """Whether the user gave an ExecuTorch program."""
+        return self.given is not None and is_pte(self.given)
+
+    @property
+    def is_tosa(self) -> bool:
+        return self.given is not None and not self.is_program
 
     @property
     def uncompiled(self) -> bytes:
+        if self.is_tosa:
+            raise InputError(f"{self.history.source.name} is TOSA. It can only be compiled and gated as it is.")
         if self.model is None:
             raise InputError(f"{self.history.source.name} is already compiled. It can only be gated or simulated.")
         return self.model
@@ -105,7 +131,8 @@ class ModelArtifact:
         parts = {
             MODEL: self.model,
             ORIGINAL: None if self.original == self.model else self.original,
-            COMPILED: self.compiled,
+            COMPILED: None if self.is_program else self.compiled,
+            PROGRAM if self.is_program else TOSA: self.given,
         }
         files = {name: data for name, data in parts.items() if data is not None}
         holder = None
@@ -127,7 +154,8 @@ class ModelArtifact:
     @classmethod
     def from_files(cls, read: Callable[[str], bytes], origin: str) -> Self:
         history = parse_record(History, read(HISTORY), f"{origin}/{HISTORY}")
-        files = {name: read(name) for name in (MODEL, ORIGINAL, COMPILED, _UNSCHEDULED) if name in history.files}
+        names = (MODEL, ORIGINAL, COMPILED, _UNSCHEDULED, PROGRAM, TOSA)
+        files = {name: read(name) for name in names if name in history.files}
         for name, data in files.items():
             if sha256(data) != history.files[name]:
                 raise InputError(f"{origin}/{name} has changed since npu-gate wrote it. Run the earlier stages again.")
@@ -136,9 +164,10 @@ class ModelArtifact:
             history,
             files.get(MODEL),
             files.get(ORIGINAL, files.get(MODEL)),
-            files.get(COMPILED),
+            program_view(files[PROGRAM]) if PROGRAM in files else files.get(COMPILED),
             prebuilt,
             files.get(history.unscheduled or ""),
+            files.get(PROGRAM, files.get(TOSA)),
         )
 
     @classmethod
@@ -147,6 +176,13 @@ class ModelArtifact:
         if found.history.terms is None and (verdict := Path(folder, REPORT)).is_file():
             return found.on_terms(Terms.of_report(parse_record(report.Report, read_input(verdict), verdict)))
         return found
+
+
+def program_view(pte: bytes) -> bytes:
+    """An ExecuTorch program as a compiled .tflite, to simulate."""
+    from npu_core.executorch.graph_view import view_of
+
+    return view_of(pte).tflite
 
 
 def parse_record(kind: type[Stored], data: bytes, origin: str | Path) -> Stored:

@@ -36,6 +36,7 @@ class Carried:
     target: Target | None = None
     timing_correction: TimingCorrection | None = None
     weights_in_sram: bool = False
+    is_for_executorch: bool = False
 
 
 class Context:
@@ -60,7 +61,13 @@ class Context:
 
     def continuing(self, history: History) -> "Context":
         """The context for a model that earlier stages have worked on."""
-        return self.changed(self.settings, target=history.target) if history.target else self
+        target = history.target
+        is_for_executorch = history.source.format == "pte" or (
+            target is not None and target.firmware.runtime == "executorch"
+        )
+        if target is None and not is_for_executorch:
+            return self
+        return self.changed(self.settings, target=target or self._carried.target, is_for_executorch=is_for_executorch)
 
     def judging(self, history: History, terms: Terms) -> "Context":
         """The context for the gate, in which `terms` hold wherever the settings are silent."""
@@ -101,7 +108,14 @@ class Context:
 
     @cached_property
     def named_target(self) -> Target:
-        """The target as the settings, or else an earlier stage, name it."""
+        """The target and runtime as the settings, or else an earlier stage, name them."""
+        target = self._named_hardware()
+        # A stock firmware cannot be taken to have another runtime: only the user can say that it was replaced.
+        is_users = target.firmware.runtime == "tflm" and target.firmware.operators is None
+        implied = self._carried.is_for_executorch and is_users
+        return target.with_runtime(self.settings.runtime or ("executorch" if implied else target.firmware.runtime))
+
+    def _named_hardware(self) -> Target:
         settings = self.settings
         if len(settings.target) > 1:
             raise InputError("A single stage takes one --target. `npu-gate run` takes several.")

@@ -23,6 +23,10 @@ class Report(Record):
     schema_version: Literal[1] = Field(default=1, alias="schema")
     passed: bool
     sha256: str = Field(description="Of the compiled file that was judged.")
+    file: Literal["model_vela.tflite", "model.pte"] = Field(
+        default="model_vela.tflite", description="That file's name."
+    )
+    runtime: str = Field(default="tflm", description="The runtime that it was judged for.")
     figures: Figures
     violations: tuple[Violation, ...]
     budgets: tuple[Budget, ...]

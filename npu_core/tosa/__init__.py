@@ -1,0 +1,1 @@
+"""TOSA, the operator set that Arm's PyTorch flow hands to Vela."""
