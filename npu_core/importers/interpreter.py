@@ -4,10 +4,12 @@ import inspect
 from collections import ChainMap, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from npu_core.importers.lowering.selection import CANNOT_COMPARE, Threshold
 from npu_core.importers.lowering.view import Lowering, Unsupported, View
 from npu_core.importers.source import Block, Dialect, Node, live_nodes, substituted
 from npu_core.support.errors import InputError
@@ -21,7 +23,9 @@ class _Unknown:
 
     is_computed: bool
     unsupported: tuple[Node, str] | None = None
-    """Set for a result that its operator does not give, which matters only if it is used."""
+    """Set for a result that cannot be computed, which matters only if it is used."""
+    threshold: Threshold | None = None
+    """Set if a choice between two values may use it all the same."""
 
 
 class Interpreter:
@@ -40,15 +44,17 @@ class Interpreter:
     def _run(self, block: Block, outer: ChainMap[str, Any]) -> list[Any]:
         scope = outer.new_child(dict(block.values))
 
-        def value_of(name: str) -> Any:
+        def value_of(name: str, chooses: bool = False) -> Any:
             if name not in scope:
                 raise InputError(f"The model is damaged: {name!r} is read before anything has written it.")
             if isinstance(value := scope[name], _Unknown) and value.unsupported:
+                if chooses and value.threshold:
+                    return value.threshold
                 self._note(*value.unsupported)
             return value
 
         for node in live_nodes(block):
-            arguments = substituted(node.arguments, value_of)
+            arguments = substituted(node.arguments, partial(value_of, chooses=node.kind.lower() == "where"))
             keywords = {name: substituted(value, value_of) for name, value in node.keywords.items()}
             results = self._node(node, arguments, keywords, scope, block.shapes)
             missing = _Unknown(True, (node, "one of its further results is used"))
@@ -77,6 +83,8 @@ class Interpreter:
                 results = self._call(node, arguments, keywords, operands)
                 results = self._run(results[0], scope) if isinstance(results[0], Block) else results
                 _check_shapes(node, results, shapes)
+                if isinstance(results[0], Threshold):
+                    return [_Unknown(True, (node, CANNOT_COMPARE), results[0])]
                 return results
         except Unsupported as error:
             self._note(node, str(error))

@@ -68,8 +68,11 @@ def elu(x: Value, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1
 
 def softplus(x: Value, beta: float = 1.0) -> Value:
     """In a form whose every step has a narrow range."""
-    x = multiply(x, beta)
-    return divide(subtract(activate("RELU", x), activate("LOG", activate("LOGISTIC", activate("ABS", x)))), beta)
+
+    def emit(view: Value) -> Value:
+        return subtract(activate("RELU", view), activate("LOG", activate("LOGISTIC", activate("ABS", view))))
+
+    return divide(pointwise(lambda array: np.logaddexp(array, 0), emit, multiply(x, beta)), beta)
 
 
 def mish(x: Value) -> Value:

@@ -66,23 +66,33 @@ def pointwise(function: Callable[..., Array], emit: Callable[..., Value], *value
     scalars = all(isinstance(operand, View) or operand.size == 1 for operand in operands)
     if not (isinstance(result, View) and scalars and all(view.shape == shape for view in views)) or result in views:
         return result
-    known = {view: {**view.out.curves.get(view, {}), view: _PROBES} for view in views}
+    known = {view: curves_of(view) for view in views}
     roots = [root for root in known[views[0]] if all(root in curves for curves in known.values())][-_MOST_ROOTS:]
     curves = {
         root: function(*(known[each][root] if isinstance(each, View) else each.reshape(()) for each in operands))
         for root in roots
     }
-    result = next(filter(None, (_recognise(*curve) for curve in curves.items() if views != [curve[0]])), result)
+    result = next(filter(None, (recognise(*curve) for curve in curves.items() if views != [curve[0]])), result)
     result.out.curves[result] = curves
     return result
 
 
-def _recognise(root: View, samples: Array) -> View | None:
+def curves_of(x: View) -> dict[View, Array]:
+    """Samples of `x` as a function of itself, and of each earlier value that it depends on alone."""
+    return {**x.out.curves.get(x, {}), x: _PROBES}
+
+
+def same_curve(samples: Any, expected: Any) -> bool:
+    return np.allclose(samples, expected, rtol=2e-5, atol=2e-5)
+
+
+def recognise(root: View, samples: Array) -> View | None:
+    """The one operator that gives these samples from `root`, if there is one."""
     if np.allclose(samples[_POSITIVE], _SAMPLES["RSQRT"][_POSITIVE], rtol=1e-5, atol=0) and np.isnan(samples[-1]):
         guarded = _binary("ADD", root, np.asarray(samples[0] ** -2.0))  # a norm that is kept above a least value
         return _apply("RSQRT", guarded) if isinstance(guarded, View) else None
     for name, expected in _SAMPLES.items():
-        if np.allclose(samples, expected, rtol=2e-5, atol=2e-5):
+        if same_curve(samples, expected):
             return _apply(name, root)
     return None
 
@@ -128,7 +138,18 @@ def subtract(a: Any, b: Any) -> Value:
 
 
 def multiply(a: Any, b: Any) -> Value:
-    return pointwise(np.multiply, lambda x, y: _binary("MUL", x, y), a, b)
+    def emit(x: Value, y: Value) -> Value:
+        result = _binary("MUL", x, y)
+        for source, factor in ((x, y), (y, x)):
+            if isinstance(source, View) and isinstance(factor, np.ndarray) and isinstance(result, View):
+                return (
+                    result
+                    if result.tensor is source.tensor or result.origin
+                    else replace(result, origin=Origin("scale", source, factor))
+                )
+        return result
+
+    return pointwise(np.multiply, emit, a, b)
 
 
 def maximum(a: Any, b: Any) -> Value:
@@ -176,21 +197,6 @@ def power(base: Any, exponent: Any) -> Value:
 
     shape = np.broadcast_shapes(as_value(base).shape, as_value(exponent).shape)
     return broadcast(pointwise(np.power, emit, base, exponent), shape)
-
-
-def where(condition: Any, a: Any, b: Any) -> Value:
-    chosen, a, b = constant(condition, "the condition").astype(bool), as_value(a), as_value(b)
-    shape = checked_shape(np.broadcast_shapes(chosen.shape, a.shape, b.shape))
-    if not isinstance(a, View) and not isinstance(b, View):
-        return np.where(chosen, a, b)
-    if chosen.all() or not chosen.any():
-        return broadcast(a if chosen.all() else b, shape)
-    if not isinstance(a, View):
-        chosen, a, b = ~chosen, b, a
-    if isinstance(b, View):
-        return add(multiply(a, chosen), multiply(b, ~chosen))
-    fill = np.where(chosen, 0, b)
-    return add(a if b.max() <= -1e9 else multiply(a, chosen), fill)  # so large a number swallows whatever is added
 
 
 def _unbroadcast(x: Value) -> Value:

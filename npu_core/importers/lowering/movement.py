@@ -227,6 +227,11 @@ def space_to_depth(x: Value, block: int, *, channels_first: bool) -> Value:
     return reshape(moved, (*outer, channels * block**2, height // block, width // block))
 
 
+def positions_of(x: Value) -> Array:
+    """Each element's position in the flattened value. Rearranged as a view of `x` was, they say what it covers."""
+    return np.arange(x.size).reshape(x.shape)
+
+
 def overwrite(x: Value, positions: Array, updates: Value) -> Value:
     """`x` with `updates` at the given positions of its flattened form."""
     updates = broadcast(updates, positions.shape)

@@ -57,7 +57,7 @@ def _digits(index: Array) -> list[Array]:
     for size in reversed(index.shape):
         length *= size
         if length > 1 and _splits(rest, length):
-            digits[:0] = _factorise(rest[:length].astype(np.int64) - rest[0])
+            digits[:0] = factorise(rest[:length].astype(np.int64) - rest[0])
             rest, length = rest[::length], 1
     return digits
 
@@ -68,13 +68,14 @@ def _splits(offsets: Array, length: int) -> bool:
     return np.array_equal(rows[-1] - rows[-1, 0], first) and bool((rows - rows[:, :1] == first).all())
 
 
-def _factorise(offsets: Array) -> list[Array]:
+def factorise(offsets: Array) -> list[Array]:
+    """The digits of one axis, outermost first."""
     changes = np.flatnonzero(np.diff(offsets, 2))
     if changes.size:
         candidates = np.arange(2, offsets.size // 2 + 1)
         for length in (int(changes[0]) + 2, *candidates[offsets.size % candidates == 0]):
             if offsets.size % length == 0 and _splits(offsets, length):
-                return [*_factorise(offsets[::length]), *_factorise(offsets[:length])]
+                return [*factorise(offsets[::length]), *factorise(offsets[:length])]
     return [offsets]
 
 

@@ -9,9 +9,10 @@ import numpy as np
 from npu_core.graph import schema
 from npu_core.graph.options import make_options
 from npu_core.importers.lowering.elementwise import activate, add, divide, multiply, power, subtract
-from npu_core.importers.lowering.layout import layout_of, storage_order, store, view_of
+from npu_core.importers.lowering.layout import layout_of, offsets, storage_order, store, view_of
 from npu_core.importers.lowering.linear import dense
 from npu_core.importers.lowering.movement import reshape, squeeze
+from npu_core.importers.lowering.realise import factorise
 from npu_core.importers.lowering.view import Value, View, axis_of, checked_shape, constant
 
 Reduction = Literal["mean", "sum", "max", "min"]
@@ -117,7 +118,10 @@ def standardise(x: Value, axes: Sequence[int], epsilon: float) -> Value:
 
 def group_norm(x: Value, groups: int, gain: Value | None, offset: Value | None, epsilon: float) -> Value:
     """Instance normalisation is a group for each channel."""
-    grouped = reshape(x, (x.shape[0], groups, -1, *x.shape[2:]))
+    sizes = x.shape[2:]
+    if isinstance(x, View) and x.ndim == 3:  # exporters merge a group's channels with its pixels
+        sizes = tuple(map(len, factorise(offsets(x.index, 2))))
+    grouped = reshape(x, (x.shape[0], groups, -1, *sizes))
     result = reshape(standardise(grouped, range(2, grouped.ndim), epsilon), x.shape)
     return affine(result, per_channel(x, gain), per_channel(x, offset))
 

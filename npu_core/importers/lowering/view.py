@@ -50,7 +50,7 @@ class Grid:
 class Origin:
     """How a view was made, for a later operation that does better with the `source`."""
 
-    operation: Literal["broadcast", "mask", "infinite padding"]
+    operation: Literal["broadcast", "scale", "mask", "infinite padding"]
     source: View
     detail: Any = None
 

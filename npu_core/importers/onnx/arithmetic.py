@@ -6,6 +6,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from npu_core.importers.lowering import activations, movement, reduction
 from npu_core.importers.lowering.elementwise import (
     activate,
@@ -18,9 +20,9 @@ from npu_core.importers.lowering.elementwise import (
     power,
     prelu,
     subtract,
-    where,
 )
 from npu_core.importers.lowering.reduction import reduce
+from npu_core.importers.lowering.selection import comparison, where
 from npu_core.importers.lowering.view import Unsupported, Value, View, axis_of, integers
 
 
@@ -128,5 +130,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: _keeping_type(function) for name, function in _OPERATORS.items()},
     "ArgMax": _arg_max,
     "ArgMin": partial(_arg_max, sign=-1),
+    "Equal": comparison(np.equal),
+    "Greater": comparison(np.greater),
+    "GreaterOrEqual": comparison(np.greater_equal),
+    "Less": comparison(np.less),
+    "LessOrEqual": comparison(np.less_equal),
     "Where": where,
 }

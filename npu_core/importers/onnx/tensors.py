@@ -78,9 +78,18 @@ def _addressed(array: Array, indices: Any, batch_axes: int = 0) -> Array:
 
 
 def _scatter(x: Value, indices: Any, updates: Value, reduction: str = "none") -> Value:
+    _require_overwriting(reduction)
+    return movement.overwrite(x, _addressed(movement.positions_of(x), indices), updates)
+
+
+def _scatter_elements(x: Value, indices: Any, updates: Value, axis: int = 0, reduction: str = "none") -> Value:
+    _require_overwriting(reduction)
+    return movement.overwrite(x, constant(movement.take_along(movement.positions_of(x), indices, axis)), updates)
+
+
+def _require_overwriting(reduction: str) -> None:
     if reduction != "none":
         raise Unsupported(f"its reduction is {reduction}")
-    return movement.overwrite(x, _addressed(np.arange(x.size).reshape(x.shape), indices), updates)
 
 
 def _pad(x: Value, pads: Any, value: Any = None, axes: Any = None, *, mode: movement.PadMode = "constant") -> Value:
@@ -157,6 +166,7 @@ OTHERS: dict[str, Callable[..., Any]] = {
     "ConstantOfShape": lambda shape, value=None: movement.full(shape, np.float32(0) if value is None else value),
     "If": _branch,
     "Pad": _pad,
+    "ScatterElements": _scatter_elements,
     "ScatterND": _scatter,
 }
 
@@ -176,12 +186,7 @@ CONSTANT_ONLY: dict[str, Callable[..., Any]] = {
             "And": np.logical_and,
             "Ceil": np.ceil,
             "Cos": np.cos,
-            "Equal": np.equal,
             "Floor": np.floor,
-            "Greater": np.greater,
-            "GreaterOrEqual": np.greater_equal,
-            "Less": np.less,
-            "LessOrEqual": np.less_equal,
             "Not": np.logical_not,
             "Or": np.logical_or,
             "Round": np.rint,

@@ -18,10 +18,10 @@ from npu_core.importers.lowering.elementwise import (
     power,
     prelu,
     subtract,
-    where,
 )
 from npu_core.importers.lowering.quantisation import cast, dequantise, quantise
 from npu_core.importers.lowering.reduction import Reduction, reduce
+from npu_core.importers.lowering.selection import comparison, where
 from npu_core.importers.lowering.view import Value, View, axis_of, constant, integers
 
 _FLOAT = np.dtype(np.float32)
@@ -98,7 +98,17 @@ def _softmax(function: Callable[[Value, int], Value]) -> Callable[..., Value]:
 _CURVES = {"abs": "ABS", "exp": "EXP", "hardswish": "HARD_SWISH", "log": "LOG", "relu": "RELU", "relu6": "RELU6"}
 _CURVES |= {"rsqrt": "RSQRT", "sigmoid": "LOGISTIC", "tanh": "TANH"}
 
+_COMPARISONS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+
 OPERATORS: dict[str, Callable[..., Any]] = {
+    **{name: comparison(test) for name, test in _COMPARISONS.items()},
     **{name: partial(activate, curve) for name, curve in _CURVES.items()},
     **dict.fromkeys(("_log_softmax", "log_softmax"), _softmax(activations.log_softmax)),
     **dict.fromkeys(("_safe_softmax", "_softmax", "softmax"), _softmax(activations.softmax)),

@@ -103,14 +103,10 @@ def _index(x: Value, indices: Sequence[Any]) -> Value:
     return rearrange(x, lambda array: _indexed(array, indices))
 
 
-def _positions(x: Value) -> Array:
-    return np.arange(x.size).reshape(x.shape)
-
-
 def _index_put(x: Value, indices: Sequence[Any], values: Value, accumulate: bool = False) -> Value:
     if accumulate:
         raise Unsupported("it accumulates")
-    return movement.overwrite(x, _indexed(_positions(x), indices), values)
+    return movement.overwrite(x, _indexed(movement.positions_of(x), indices), values)
 
 
 def _slice(x: Value, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Value:
@@ -248,7 +244,7 @@ SHAPES: dict[str, Callable[..., Any]] = {
     "new_full": lambda x, size, fill_value, dtype=None: _filled(
         size, fill_value, _type_of(x) if dtype is None else dtype
     ),
-    "npu_gate.positions": _positions,
+    "npu_gate.positions": movement.positions_of,
     "sym_numel": lambda x: x.size,
     "sym_size": lambda x, dim: x.shape[dim],
     "zero": lambda x: _filled_like(x, 0),
@@ -271,22 +267,13 @@ OTHERS: dict[str, Callable[..., Any]] = {
     "index_put": _index_put,
     "npu_gate.overwrite": movement.overwrite,
     "pad": _pad,
-    "select_scatter": lambda x, src, dim, index: movement.overwrite(x, _positions(x).take(index, dim), src),
+    "select_scatter": lambda x, src, dim, index: movement.overwrite(x, movement.positions_of(x).take(index, dim), src),
     "slice_scatter": lambda x, src, *where, **named: movement.overwrite(
-        x, constant(_slice(_positions(x), *where, **named)), src
+        x, constant(_slice(movement.positions_of(x), *where, **named)), src
     ),
 }
 
-_COMPARISONS = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
 _FUNCTIONS = {
-    **_COMPARISONS,
     **{
         name: getattr(np, name) for name in ("ceil", "cos", "floor", "floor_divide", "fmod", "remainder", "sign", "sin")
     },
@@ -299,13 +286,31 @@ _FUNCTIONS = {
     "__or__": np.bitwise_or,
     "round": np.rint,
 }
-_ON_SIZES = ("add", "sub", "mul", "floordiv", "truediv", "mod", "neg", "and_", "or_", *_COMPARISONS)
+_ON_SIZES = (
+    "add",
+    "sub",
+    "mul",
+    "floordiv",
+    "truediv",
+    "mod",
+    "neg",
+    "and_",
+    "or_",
+    "eq",
+    "ne",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+)
 
 CONSTANT_ONLY: dict[str, Callable[..., Any]] = {
     **{name: on_constants(function) for name, function in _FUNCTIONS.items()},
     **{f"_operator.{name}": getattr(operator, name) for name in _ON_SIZES},
     **{f"math.{name}": getattr(math, name) for name in ("ceil", "floor", "trunc")},
     "_operator.pow": lambda base, exponent: type(base * exponent)(math.pow(base, exponent)),
+    "all": lambda x, dim=None, keepdim=False: x.all(None if dim is None else tuple(integers(dim)), keepdims=keepdim),
+    "any": lambda x, dim=None, keepdim=False: x.any(None if dim is None else tuple(integers(dim)), keepdims=keepdim),
     "arange": _arange,
     "eye": lambda n, m=None, dtype=None: np.eye(*checked_shape([n, m or n]), dtype=dtype or np.float32),
     "full": lambda size, fill_value, dtype=None: _filled(size, fill_value, dtype),
