@@ -1,244 +1,276 @@
-"""Makes ever bolder versions of a model, each to a given distortion, from calibration data alone.
+"""Makes ever more aggressive versions of a model, each to a given distortion, from calibration data alone.
 
-Changes of shape and their fine-tuning accumulate in one twin with real weights. Each version is a rounded copy of it.
+Changes of shape and their fine-tuning accumulate in one float model. Each version is a rounded copy of it.
 """
 
 from __future__ import annotations
 
-import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import cast
 
 import numpy as np
 
-from npu_core.compress.float_model.layer import Layer
-from npu_core.compress.float_model.network import Twin
-from npu_core.compress.methods.channel_pruning import prune
-from npu_core.compress.methods.early_stride import Halving, halve
-from npu_core.compress.methods.low_rank import split_layers
-from npu_core.compress.methods.rounding import round_layer
-from npu_core.compress.methods.softmax import shorten_softmax
-from npu_core.compress.methods.sparsity import can_halve, halved
-from npu_core.compress.plan.allocate import Costs, Ledger, Option, Plan, make_plan
-from npu_core.compress.plan.candidates import Cut, Recast, Survey
-from npu_core.compress.staged_rounding import round_in_stages
+from npu_core.compress.distortion_schedule import Outlook
+from npu_core.compress.float_model.layer import FloatLayer
+from npu_core.compress.float_model.network import FloatModel
+from npu_core.compress.methods.channel_pruning import PruneChannels, prune
+from npu_core.compress.methods.low_rank import LowRank, split_layers
+from npu_core.compress.methods.rounding import round_layer, stream_bytes
+from npu_core.compress.methods.sparsity import Sparsify24, sparsify_2_4, suits_2_4
+from npu_core.compress.parameters import FINE_TUNING, CompressionParameters, Method
+from npu_core.compress.plan.allocate import Allocation, ModelCosts, Objective, Option, allocate
+from npu_core.compress.plan.candidates import CandidateGenerator
+from npu_core.compress.plan.trials import GraphEdit, Lowering, edit_choices, lowering_prices
+from npu_core.compress.progress import Phase, Progress
+from npu_core.compress.samples import SampleCounts
+from npu_core.compress.state import CompressorState, Version
+from npu_core.compress.train.detection_loss import DetectionDivergence
 from npu_core.compress.train.distil import Teacher
-from npu_core.compress.train.fine_tune import tune
-from npu_core.compress.train.kfac import Curvature, measure
-from npu_core.compress.train.supervised import coached
+from npu_core.compress.train.fine_tune import fine_tune
+from npu_core.compress.train.kfac import KroneckerFisher, estimate_fisher, for_copy
+from npu_core.compress.train.renormalise import keeping_statistics
+from npu_core.compress.train.staged_rounding import round_in_stages
+from npu_core.compress.train.supervised import train_on_labels
 from npu_core.data import Dataset
 from npu_core.estimate import Judge
-from npu_core.graph import read_model, write_model
+from npu_core.tasks import Task
 from npu_core.vela import VelaOptions
 
 logger = logging.getLogger(__name__)
 
-FINE_TUNING = "fine-tuning"
-_AMPLE_SAMPLES = 400  # more variations on fewer samples than this would add little
-_RANGE_SAMPLES = 128
-_OVERSHOOT = 1.35
-_COARSE_DISTORTION = 2e-3  # beside this much, the short softmax's error is small
+_MISFORECAST = 2.0
+_PRUNING, _REFACTORING, _ROUNDING = "pruning", "refactoring", "rounding"
 
 
 @dataclass(frozen=True)
-class Effort:
-    """Counts of samples. They come from the model's size, never from the clock."""
+class Problem:
+    """What is compressed, for which target, and from which data."""
 
-    curvature: int
-    held_out: int
-    shape_tuning: int
-    rounding_tuning: int
-    shape_steps: int
-    coaching: int
-
-    @classmethod
-    def of(cls, twin: Twin, available: int, *, fine_tune: bool) -> Effort:
-        def samples(work: float, least: int, most: int) -> int:
-            return int(max(least, min(work / twin.work_per_sample, most, most * available / _AMPLE_SAMPLES)))
-
-        if not fine_tune:
-            return cls(samples(20e9, 96, 768), samples(5e9, 32, 256), 0, samples(6e9, 64, 512), 1, 0)
-        return cls(
-            curvature=samples(200e9, 96, 2048),
-            held_out=samples(40e9, 32, 768),
-            shape_tuning=samples(200e9, 128, 3072),
-            rounding_tuning=samples(250e9, 128, 6144),
-            shape_steps=2,
-            coaching=samples(700e9, 0, 2**14),
-        )
-
-
-@dataclass(frozen=True)
-class Version:
-    model: bytes
-    distortion: float
-    """On calibration samples that nothing was fitted to."""
-    methods: tuple[str, ...]
-    forecast: Costs
+    original: FloatModel
+    calibration: Dataset
+    task: Task | None
+    judge: Judge
+    options: VelaOptions
+    timed: bool
+    """Whether cycles count, so that shapes must be compiled for them."""
+    parameters: CompressionParameters
 
 
 class Compressor:
-    def __init__(
-        self, twin: Twin, judge: Judge, options: VelaOptions, calibration: Dataset, effort: Effort, *, timed: bool
-    ) -> None:
-        self._twin, self._judge, self._options, self._effort, self._timed = twin.copy(), judge, options, effort, timed
-        most = 4 * (effort.curvature + effort.shape_tuning + effort.rounding_tuning) + effort.held_out + effort.coaching
-        self.teacher = Teacher(twin, calibration, most_samples=most, most_held_out=effort.held_out)
-        self._numbers = itertools.count()
-        self._methods: dict[str, None] = {}
-        self._spent = 0.0
-        # Measured distortion over forecast distortion. Fine-tuning wins back much of what a change of shape loses.
-        self._ratios: dict[type, float] = {Cut: 1.2, Recast: 1.0, Halving: 1.0}
-        self._rounding_ratio = 1.0
-        self._curvatures: dict[Layer, Curvature] = {}
-        self._refresh()
-        self._resurvey()
+    """Starts from the original model, or goes on from the `state` of an earlier compressor of the same problem."""
 
-    def coach(self) -> bool:
-        """Start from a better model than the original, if the calibration data's labels can make one."""
-        better = coached(self._twin, list(self._curvatures.values()), self.teacher, self._effort.coaching)
-        if better:
-            self.teacher.follow(better.copy())
-            self._twin, self._curvatures = better, dict(zip(better.layers, self._curvatures.values(), strict=True))
-            self._methods["training on labels"] = None
-            self._resurvey()
-        return better is not None
+    def __init__(self, problem: Problem, progress: Progress, state: CompressorState | None = None) -> None:
+        self._problem, self._progress = problem, progress
+        self._parameters = problem.parameters
+        self._counts = SampleCounts.of(problem.original.work_per_sample, len(problem.calibration), self._parameters)
+        if state is None:
+            self.state = CompressorState(problem.original.copy(), {})
+            self._start()
+        else:
+            self.state = state
+            if state.label_trained:
+                self._teacher.follow(state.label_trained)
 
-    def _refresh(self) -> None:
-        logger.info("Measuring how each weight affects the output")
-        found = measure(self._twin, self.teacher, self._numbers, self._effort.curvature)
-        self._curvatures = dict(zip(self._twin.layers, found, strict=True))
+    @cached_property
+    def _teacher(self) -> Teacher:
+        problem, sizes = self._problem, {"most_samples": self._counts.pool, "most_held_out": self._counts.held_out}
+        return Teacher(problem.original, problem.calibration, problem.task, parameters=self._parameters, **sizes)
 
-    def _resurvey(self) -> None:
-        self._survey = Survey(self._twin, self._curvatures, self._judge, self._options, timed=self._timed)
+    @cached_property
+    def _generator(self) -> CandidateGenerator:
+        state, problem = self.state, self._problem
+        return CandidateGenerator(
+            state.network, state.fishers, problem.judge, problem.options, self._parameters, timed=problem.timed
+        )
 
-    @property
-    def untouched_costs(self) -> Costs:
-        return make_plan(self._survey.ledger, (), Costs(), 0, lambda _: False).costs
+    def _start(self) -> None:
+        state, problem, teacher = self.state, self._problem, self._teacher
+        self._progress.enter(Phase.PREPARING)
+        for layer in state.network.layers:
+            stored_bytes = stream_bytes(layer, layer.finest().integers, problem.judge.target.npu)
+            layer.given_bits = 8 * stored_bytes / layer.weights.size
+        state.excess = {_PRUNING: self._parameters.pruning_excess, _REFACTORING: 1.0, _ROUNDING: 1.0}
+        model = problem.original.export()
+        state.lowerings = lowering_prices(model, teacher, problem.judge, problem.options, self._parameters)
+        state.outlook = Outlook(teacher.points_per_nat(), isinstance(teacher.divergence, DetectionDivergence))
+        self._estimate_fisher()
+        if better := train_on_labels(state.network, state.fishers, teacher, self._counts.labelled, self._parameters):
+            state.network, state.fishers = better, for_copy(state.fishers, state.network, better)
+            state.label_trained, state.outlook = better.copy(), replace(state.outlook, is_label_trained=True)
+            teacher.follow(state.label_trained)
+            self._used(Method.LABEL_TRAINING)
+        state.untouched_costs = allocate(self._generator.table, (), Objective(ModelCosts()), 0).costs
 
-    def version(self, distortion: float, worth: Costs, enough: Callable[[Costs], bool]) -> Version:
-        """The cheapest version with about this distortion, or a milder one if its forecast costs are `enough`."""
-        for steps_left in range(self._effort.shape_steps, 0, -1):
-            room = distortion - self._spent
-            choices = self._choices(room)
-            if steps_left == self._effort.shape_steps and self._lower_resolution(choices, worth, room, enough):
-                room = distortion - self._spent
-                choices = self._choices(room)
-            plan = make_plan(self._ledger(), choices, worth, room, enough) if choices else None
-            if not (plan and plan.options):
+    def version(self, distortion: float, objective: Objective, request: str = "") -> Version:
+        """The cheapest version with about this distortion, or a milder one if its forecast meets the objective."""
+        state = self.state
+        steps = self._parameters.shape_steps if self._counts.shape_tuning else 1
+        for steps_left in range(steps, 0, -1):
+            self._progress.enter(Phase.PLANNING)
+            if steps_left == steps:
+                choices = self._edit(objective, distortion)
+            else:
+                choices = self._shape_choices(distortion - state.spent)
+            budget = distortion - state.spent
+            changes = self._allocate(choices, objective, budget)[1] if choices else ()
+            if not changes:
                 break
-            if steps_left == 1 or plan.shape_distortion < room / 4:
-                self._reshape(plan)
+            if steps_left == 1 or sum(option.distortion for option in changes) < budget / 4:
+                self._reshape(changes, distortion)
                 break
             # The milder changes go first, so that the rest are chosen with what those turned out to cost.
-            first = make_plan(self._ledger(), choices, worth, room / steps_left, enough)
-            self._reshape(first if first.options else plan)
-        room = max(distortion - self._spent, distortion / 10)
-        version = self._rounded(make_plan(self._ledger(), (), worth, room, enough), worth)
-        if version.distortion - self._spent > _OVERSHOOT * room:  # the forecast has now been corrected
-            version = self._rounded(make_plan(self._ledger(), (), worth, room, enough), worth)
+            self._reshape(self._allocate(choices, objective, budget / steps_left)[1] or changes, distortion)
+        budget = max(distortion - state.spent, distortion / 10)
+        version = self._rounded(self._allocate((), objective, budget)[0], request)
+        if version.distortion - state.spent > self._parameters.overshoot * budget:  # the forecast is now corrected
+            version = self._rounded(self._allocate((), objective, budget)[0], request)
+        state.finished.append(version)
         return version
 
-    def _choices(self, room: float) -> list[list[Option]]:
-        reach = room / min(self._ratios[Cut], self._ratios[Recast])
-        return [self._corrected(options) for options in self._survey.choices(reach)] if room > 0 else []
+    def _allocate(
+        self, choices: Sequence[Sequence[Option]], objective: Objective, budget: float
+    ) -> tuple[Allocation, list[Option]]:
+        """The best allocation, and those of its options that change the float model. Lowerings are always on offer."""
+        table = self._generator.table
+        table = replace(table, distortions=table.distortions * self.state.excess[_ROUNDING])
+        lowerings = [[price.as_option(len(table.compute_cycles))] for price in self.state.lowerings]
+        allocation = allocate(table, [*choices, *lowerings], objective, budget)
+        return allocation, [option for option in allocation.options if not isinstance(option.change, Lowering)]
 
-    def _corrected(self, options: Sequence[Option]) -> list[Option]:
-        return [replace(one, distortion=one.distortion * self._ratios[type(one.change)]) for one in options]
+    def _shape_choices(self, budget: float) -> list[list[Option]]:
+        excess = self.state.excess
+        found = self._generator.choices(budget / min(excess[_PRUNING], excess[_REFACTORING])) if budget > 0 else []
+        return [[replace(one, distortion=one.distortion * excess[_kind(one)]) for one in options] for options in found]
 
-    def _lower_resolution(
-        self, choices: Sequence[Sequence[Option]], worth: Costs, room: float, enough: Callable[[Costs], bool]
-    ) -> bool:
-        """If the best plan has a halving, make that alone, since it changes what every other option is worth."""
-        halvings = (
-            self._corrected(self._survey.halvings(self.teacher, room / self._ratios[Halving])) if room > 0 else []
-        )
-        planned = make_plan(self._ledger(), [halvings, *choices], worth, room, enough).options if halvings else ()
-        if not (planned and isinstance(halving := planned[0].change, Halving)):
-            return False
-        halve(self._twin, halving)
-        self._methods["lower resolution"] = None
-        self._refresh()
-        tune(self._twin, list(self._curvatures.values()), self.teacher, self._numbers, self._effort.shape_tuning)
-        self._spent = self.teacher.distortion(self._twin)
-        logger.debug("%s: distortion %.4f", halving, self._spent)
-        self._resurvey()
-        return True
+    def _edit(self, objective: Objective, distortion: float) -> list[list[Option]]:
+        """Make the graph edits that the best allocation has, and return the changes of shape that are then possible.
 
-    def _ledger(self) -> Ledger:
-        return replace(self._survey.ledger, distortions=self._survey.ledger.distortions * self._rounding_ratio)
+        Edits go first and alone, since they change what every other option is worth.
+        """
+        state, budget = self.state, distortion - self.state.spent
+        is_wanted = self._problem.timed and budget > 0
+        edits = edit_choices(self._generator, self._teacher, budget, self._parameters) if is_wanted else []
+        rivals = self._shape_choices(budget) if self._parameters.edits_face_shapes or not edits else None
+        taken = self._allocate([*edits, *(rivals or ())], objective, budget)[1] if edits else []
+        chosen = [cast(GraphEdit, one.change) for one in taken if any(one is x for group in edits for x in group)]
+        if not chosen:
+            return self._shape_choices(budget) if rivals is None else rivals
+        self._progress.enter(Phase.RESHAPING)
+        fishers = state.fishers
+        with keeping_statistics(state.network, self._teacher.few_sources()):
+            for edit in chosen:
+                fishers = edit.apply(state.network, fishers) or {}
+                self._used(edit.method)
+        state.fishers = fishers
+        self._estimate_fisher()
+        self._recover()
+        logger.debug("%s: distortion %.4f", chosen, state.spent)
+        return self._shape_choices(distortion - state.spent)
 
-    def _reshape(self, plan: Plan) -> None:
-        twin, changes = self._twin, [option.change for option in plan.options]
-        sparse = [layer for layer in twin.layers if layer.kept is not None]
-        cuts = [(change.bundle, change.channels) for change in changes if isinstance(change, Cut)]
-        curvatures = prune(twin, self._judge.target, self._curvatures, cuts)
-        after_cuts = self.teacher.distortion(twin) if cuts else self._spent
-        recasts = [change for change in changes if isinstance(change, Recast)]
-        self._recast(recasts, sparse, curvatures)
-        after_all = self.teacher.distortion(twin) if recasts or sparse else after_cuts
-        self._methods.update(dict.fromkeys(["channel pruning"] * bool(cuts)))
-        self._refresh()
-        tune(twin, list(self._curvatures.values()), self.teacher, self._numbers, self._effort.shape_tuning)
-        spent = self.teacher.distortion(twin) if self._effort.shape_tuning else after_all
-        lasting = float(np.clip((spent - self._spent) / max(after_all - self._spent, 1e-12), 0.2, 1))
-        for kind, loss in ((Cut, after_cuts - self._spent), (Recast, after_all - after_cuts)):
-            planned = sum(option.distortion for option in plan.options if isinstance(option.change, kind))
-            self._ratios[kind] *= _correction(loss * lasting, planned, spent) if planned else 1
+    def _reshape(self, options: Sequence[Option], most: float) -> None:
+        """Make these changes, unless they turn out to distort far more than was planned, and more than `most`."""
+        self._progress.enter(Phase.RESHAPING)
+        state, teacher, changes = self.state, self._teacher, [option.change for option in options]
+        network, before, methods, backup = state.network, state.spent, list(state.methods), state.network.copy()
+        backup_fishers = for_copy(state.fishers, network, backup)
+        sparse = [layer for layer in network.layers if layer.kept is not None]
+        sparse += [change.layer for change in changes if isinstance(change, Sparsify24)]
+        cuts = [change for change in changes if isinstance(change, PruneChannels)]
+        splits = [change for change in changes if isinstance(change, LowRank)]
+        state.fishers = prune(network, self._problem.judge.target, state.fishers, cuts)
+        after_cuts = teacher.distortion(network) if cuts else before
+        if cuts:
+            self._used(Method.CHANNEL_PRUNING)
+        self._sparsify(sparse)
+        self._split([change for change in splits if change.split.suits(change.layer)])
+        after_all = teacher.distortion(network) if splits or sparse else after_cuts
+        self._estimate_fisher()
+        self._recover()
+        lasting = float(np.clip((state.spent - before) / max(after_all - before, 1e-12), 0.2, 1))
+        for kind, loss in ((_PRUNING, after_cuts - before), (_REFACTORING, after_all - after_cuts)):
+            if planned := sum(option.distortion for option in options if _kind(option) == kind):
+                state.excess[kind] *= _correction(loss * lasting, planned, state.spent)
+        total = sum(option.distortion for option in options)
         logger.debug(
             "Reshaped to %s: distortion %.4f, not %.4f as planned; %.4f before tuning",
-            [len(layer.matrix) for layer in twin.layers if not layer.depthwise],
-            *(spent, self._spent + plan.shape_distortion, after_all),
+            [len(layer.matrix) for layer in network.layers if not layer.depthwise],
+            *(state.spent, before + total, after_all),
         )
-        self._spent = spent
-        self._resurvey()
+        if state.spent > max(most, before + _MISFORECAST * total):
+            state.network, state.fishers, state.spent, state.methods = backup, backup_fishers, before, methods
 
-    def _recast(
-        self, recasts: Sequence[Recast], halved_before: list[Layer], curvatures: dict[Layer, Curvature]
-    ) -> None:
-        for layer in halved_before + [recast.layer for recast in recasts if recast.split is None]:
-            if layer.kept is None and can_halve(layer):  # pruning breaks the pattern
-                weights, layer.kept = halved(layer, curvatures[layer])
-                layer.update(curvatures[layer].moved(layer, weights))
-                self._methods["2:4 sparsity"] = None
-        splits = [(r.layer, curvatures[r.layer], r.split) for r in recasts if r.split and r.split.suits(r.layer)]
-        if splits:
-            shards = range(min(_RANGE_SAMPLES, self._effort.curvature) // self.teacher.shard)
-            split_layers(self._twin, splits, [self.teacher.draw(number) for number in shards])
-            self._methods["low-rank splitting"] = None
+    def _sparsify(self, layers: Sequence[FloatLayer]) -> None:
+        for layer in layers:
+            if layer.kept is None and suits_2_4(layer):  # pruning breaks the pattern
+                fisher = self.state.fishers[layer]
+                weights, layer.kept = sparsify_2_4(layer, fisher)
+                layer.update(fisher.moved(layer, weights))
+                self._used(Method.SPARSITY_2_4)
 
-    def _rounded(self, plan: Plan, worth: Costs) -> Version:
-        twin, npu = self._twin.copy(), self._judge.target.npu
-        prices = {
-            new: plan.prices[self._survey.slot[old]] for old, new in zip(self._twin.layers, twin.layers, strict=True)
-        }
-        chosen = [layer for layer in twin.layers if prices[layer] or layer.rounded is None]
+    def _split(self, changes: Sequence[LowRank]) -> None:
+        if changes:
+            numbers = range(min(self._parameters.range_samples, self._counts.fisher) // self._teacher.micro_batch_size)
+            split_layers(self.state.network, self.state.fishers, changes, map(self._teacher.draw, numbers))
+            self._used(Method.LOW_RANK)
 
-        def settle(layer: Layer, curvature: Curvature) -> None:
-            round_layer(layer, curvature, prices[layer], npu, fast=self._timed and npu.family == "u85")
+    def _estimate_fisher(self) -> None:
+        state, parameters, samples = self.state, self._parameters, self._counts.fisher
+        known = state.fishers if parameters.keeps_fisher else {}
+        if missing := [layer for layer in state.network.layers if layer not in known]:
+            if len(missing) < len(state.network.layers):
+                samples //= 2  # low-rank factors are narrow
+            numbers = state.batch_numbers()
+            known = {**known, **estimate_fisher(state.network, self._teacher, numbers, samples, parameters, missing)}
+        state.fishers = {layer: known[layer] for layer in state.network.layers}
 
-        logger.info("Rounding the weights of %d layers", len(chosen))
-        curvatures, samples = list(self._curvatures.values()), self._effort.rounding_tuning
-        tuned = bool(self._effort.shape_tuning and chosen)
-        round_in_stages(twin, curvatures, self.teacher, self._numbers, settle, chosen, samples, staged=tuned)
-        distortion = self.teacher.distortion(twin)
-        self._rounding_ratio *= _correction(distortion - self._spent, plan.rounding_distortion, distortion)
-        model = twin.export()
-        short = self._with_short_softmax(model) if worth.flash_bytes and distortion > _COARSE_DISTORTION else None
-        used = {"rate-aware rounding": plan.prices.any(), "short softmax": short, FINE_TUNING: tuned}
-        return Version(short or model, distortion, (*self._methods, *filter(used.get, used)), plan.costs)
+    def _recover(self) -> None:
+        """Fine-tune after a change to the float model, and measure what is left of its loss."""
+        state, parameters = self.state, self._parameters
+        settings = self._counts.shape_tuning, parameters.shape_step_scale
+        fine_tune(state.network, state.fishers, self._teacher, state.batch_numbers(), *settings, parameters=parameters)
+        state.spent = self._teacher.distortion(state.network)
+        vars(self).pop("_generator", None)
 
-    def _with_short_softmax(self, model: bytes) -> bytes | None:
-        changed = read_model(model)
-        if not shorten_softmax(changed.graph):
-            return None
-        short = write_model(changed)
-        old, new = (self._judge.judge(each, self._options).figures for each in (model, short))
-        return short if new.flash_bytes < old.flash_bytes and new.cpu_operators <= old.cpu_operators else None
+    def _used(self, method: Method) -> None:
+        if method not in self.state.methods:
+            self.state.methods.append(method)
+
+    def _rounded(self, allocation: Allocation, request: str) -> Version:
+        self._progress.enter(Phase.ROUNDING)
+        state, npu = self.state, self._problem.judge.target.npu
+        network, fast = state.network.copy(), self._problem.timed and npu.family == "u85"
+        pairs = zip(state.network.layers, network.layers, strict=True)
+        prices = {new: allocation.prices[self._generator.slot[old]] for old, new in pairs}
+        chosen = [layer for layer in network.layers if prices[layer] or layer.rounded is None]
+
+        def round_one(layer: FloatLayer, fisher: KroneckerFisher) -> None:
+            round_layer(layer, fisher, prices[layer], npu, fast=fast, parameters=self._parameters)
+
+        fishers, tuned = for_copy(state.fishers, state.network, network), bool(self._counts.shape_tuning and chosen)
+        parameters = self._parameters if tuned else replace(self._parameters, stage_shares=())
+        samples = self._counts.rounding_tuning
+        round_in_stages(network, fishers, self._teacher, state.batch_numbers(), round_one, chosen, samples, parameters)
+        distortion = self._teacher.distortion(network)
+        logger.debug("Rounded: distortion %.4f, not %.4f", distortion, state.spent + allocation.rounding_distortion)
+        state.excess[_ROUNDING] *= _correction(distortion - state.spent, allocation.rounding_distortion, distortion)
+        model, methods = network.export(), [*state.methods, *[Method.ROUNDING] * bool(allocation.prices.any())]
+        for option in allocation.options:
+            lowering = cast(Lowering, option.change)
+            if lowered := lowering.applied_to(model):
+                model, distortion = lowered, distortion + option.distortion
+                methods.append(lowering.method)
+        labels = (*(method.label for method in methods), *[FINE_TUNING] * tuned)
+        return Version(model, distortion, labels, allocation.costs, request)
+
+
+def _kind(option: Option) -> str:
+    return _PRUNING if isinstance(option.change, PruneChannels) else _REFACTORING
 
 
 def _correction(measured: float, forecast: float, total: float) -> float:
-    """A small difference between two measures of `total` is mostly noise, and corrects little."""
+    """The factor by which to correct forecasts. A small difference between two measures of `total` is mostly noise."""
     doubt = 0.2 * total + 1e-12
     return float(np.clip((max(measured, 0) + doubt) / (forecast + doubt), 0.5, 4))

@@ -9,29 +9,32 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npu_core.compress.float_model.layer import Layer, Rounded, has_weights
-from npu_core.compress.float_model.network import Twin
+from npu_core.compress.float_model.layer import FloatLayer, Rounded, has_weights
+from npu_core.compress.float_model.network import FloatModel
 from npu_core.compress.methods.clustering import cluster_levels
-from npu_core.compress.methods.gptq import Alphabet, Lattice
-from npu_core.compress.methods.sparsity import share_of_zeros, thinned
-from npu_core.compress.staged_rounding import round_in_stages
+from npu_core.compress.methods.gptq import Codebook, Gptq
+from npu_core.compress.methods.sparsity import share_of_zeros, sparsify
+from npu_core.compress.parameters import CompressionParameters
 from npu_core.compress.train.distil import Teacher
-from npu_core.compress.train.kfac import Curvature, measure
+from npu_core.compress.train.kfac import KroneckerFisher, estimate_fisher
+from npu_core.compress.train.staged_rounding import round_in_stages
 from npu_core.data import Dataset
 from npu_core.graph import read_model
 from npu_core.support.errors import InputError, ToolError
 from npu_core.support.suggest import suggest
 from npu_core.support.threads import serial_algebra
+from npu_core.tasks import Task
 
 logger = logging.getLogger(__name__)
 
 _MOST_SAMPLES, _LEAST_SAMPLES, _WORK = 1024, 64, 25e9
+_AT_ONCE = CompressionParameters(stage_shares=())
 _CLUSTERED = 64  # a large layer with no more values than this was clustered on purpose
 
 
 @dataclass(frozen=True)
 class LayerWeights:
-    """Read from the finished file."""
+    """The sparsity and the clusters of one layer, as read from the finished file."""
 
     name: str
     weights: int
@@ -41,6 +44,8 @@ class LayerWeights:
 
 @dataclass(frozen=True)
 class Pruned:
+    """A pruned and clustered model."""
+
     model: bytes
     layers: tuple[LayerWeights, ...]
     """The layers that were chosen."""
@@ -55,6 +60,7 @@ def prune_and_cluster(
     sparsity: float | None = None,
     clusters: int | None = None,
     layers: Sequence[str] | None = None,
+    task: Task | None = None,
 ) -> Pruned:
     """Give each chosen layer at least `sparsity` zeros, short of all, and at most `clusters` values, zero included.
 
@@ -64,75 +70,77 @@ def prune_and_cluster(
         raise InputError(f"--sparsity is {sparsity}. Give the share of zeros, from 0 up to but not including 1.")
     if clusters is not None and not 2 <= clusters <= 256:
         raise InputError(f"--clusters is {clusters}. Give from 2 to 256, the values that an 8-bit weight can take.")
-    twin = Twin(read_model(model))
-    chosen = _choose(twin, layers)
+    network = FloatModel(read_model(model))
+    chosen = _choose(network, layers)
     changing = [layer for layer in chosen if not _meets(_describe(layer), sparsity, clusters)]
     samples = 0
 
-    def settle(layer: Layer, curvature: Curvature) -> None:
-        _settle(layer, curvature, sparsity, clusters, originals[layer])
+    def round_one(layer: FloatLayer, fisher: KroneckerFisher) -> None:
+        _round_layer(layer, fisher, sparsity, clusters, originals[layer])
 
     originals = {layer: layer.finest() for layer in changing}
     with serial_algebra():
         if changing and calibration is not None:
-            count = int(np.clip(_WORK // twin.work_per_sample, _LEAST_SAMPLES, _MOST_SAMPLES))
+            count = int(np.clip(_WORK // network.work_per_sample, _LEAST_SAMPLES, _MOST_SAMPLES))
             count = min(count, max(_LEAST_SAMPLES, 3 * len(calibration)))
-            teacher = Teacher(twin.copy(), calibration, most_samples=2 * count, most_held_out=8)
+            teacher = Teacher(network.copy(), calibration, task, most_samples=2 * count, most_held_out=8)
             logger.info("Measuring how each weight affects the output")
             numbers, samples = itertools.count(), min(2 * count, len(calibration))
-            curvatures = measure(twin, teacher, numbers, count)
-            round_in_stages(twin, curvatures, teacher, numbers, settle, changing, count // 2, staged=False)
+            fishers = estimate_fisher(network, teacher, numbers, count)
+            round_in_stages(network, fishers, teacher, numbers, round_one, changing, count // 2, _AT_ONCE)
         else:
             for layer in changing:
-                settle(layer, Curvature.flat(layer))
-    result = twin.export() if changing else model
-    return Pruned(result, _checked(result, twin, chosen, sparsity, clusters), samples)
+                round_one(layer, KroneckerFisher.flat(layer))
+    result = network.export() if changing else model
+    return Pruned(result, _checked(result, network, chosen, sparsity, clusters), samples)
 
 
-def _choose(twin: Twin, names: Sequence[str] | None) -> list[Layer]:
-    if not twin.layers:
+def _choose(network: FloatModel, names: Sequence[str] | None) -> list[FloatLayer]:
+    if not network.layers:
         raise InputError(
             "The model has no convolution or fully connected layer with 8-bit weights, so there is nothing to prune "
             "or cluster. Give a quantised model that Vela has not yet compiled."
         )
     if not names:
-        return twin.layers
+        return network.layers
 
-    def is_called(layer: Layer, name: str) -> bool:
+    def is_called(layer: FloatLayer, name: str) -> bool:
         whole = (f"/{operator.layer.replace(';', '/')}/" for operator in layer.operators)
         return any(f"/{name.replace(';', '/')}/" in text for text in whole)
 
     for name in names:
-        if not any(is_called(layer, name) for layer in twin.layers):
-            known = [layer.name for layer in twin.layers]
+        if not any(is_called(layer, name) for layer in network.layers):
+            known = [layer.name for layer in network.layers]
             raise InputError(f"The model has no layer with weights called {name!r}. {suggest(name, known)}")
-    return [layer for layer in twin.layers if any(is_called(layer, name) for name in names)]
+    return [layer for layer in network.layers if any(is_called(layer, name) for name in names)]
 
 
-def _settle(layer: Layer, curvature: Curvature, sparsity: float | None, clusters: int | None, given: Rounded) -> None:
+def _round_layer(
+    layer: FloatLayer, fisher: KroneckerFisher, sparsity: float | None, clusters: int | None, given: Rounded
+) -> None:
     old_levels = np.unique(given.integers)
     old_sparsity = float(np.mean(given.integers == 0))
     weights, kept = layer.weights, None
     if sparsity or old_sparsity > 0.1:  # zeros that training made are worth keeping
-        weights, kept = thinned(layer, curvature, share_of_zeros(max(sparsity or 0, old_sparsity)))
-        layer.update(curvature.moved(layer, weights))
-    lattice = Lattice(curvature)
+        weights, kept = sparsify(layer, fisher, share_of_zeros(max(sparsity or 0, old_sparsity)))
+        layer.update(fisher.moved(layer, weights))
+    gptq = Gptq(fisher)
     clustered = len(old_levels) <= min(_CLUSTERED, given.integers.size // 8)
     steps = given.steps if clustered else np.maximum(given.steps, layer.step_limits()[0])
     blocks, block_steps = layer.weight_blocks(weights), layer.row_blocks(steps)
     levels = np.union1d(old_levels, [0]) if clustered else np.arange(-127, 128)
     if clusters is not None and len(levels) > clusters:
-        levels = cluster_levels(blocks, block_steps, lattice, clusters, with_zero=kept is not None)
+        levels = cluster_levels(blocks, block_steps, gptq, clusters, with_zero=kept is not None)
     mask = None if kept is None else layer.weight_blocks(kept)
-    integers = layer.joined(lattice.round(blocks, block_steps, Alphabet.free(levels), mask))
+    integers = layer.joined(gptq.round(blocks, block_steps, Codebook.free(levels), mask))
     if not integers.any() and given.integers.any():
         largest = np.abs(given.real).argmax()
         integers.flat[largest] = np.clip(np.round(given.real / steps[:, None]).flat[largest], -127, 127) or 1
     rounded = Rounded(integers, steps)
-    layer.update(curvature.moved(layer, rounded.real), rounded)
+    layer.update(fisher.moved(layer, rounded.real), rounded)
 
 
-def _describe(layer: Layer) -> LayerWeights:
+def _describe(layer: FloatLayer) -> LayerWeights:
     integers = layer.finest().integers
     return LayerWeights(layer.name, integers.size, float(np.mean(integers == 0)), len(np.unique(integers)))
 
@@ -144,11 +152,11 @@ def _meets(found: LayerWeights, sparsity: float | None, clusters: int | None) ->
 
 
 def _checked(
-    result: bytes, twin: Twin, chosen: Sequence[Layer], sparsity: float | None, clusters: int | None
+    result: bytes, network: FloatModel, chosen: Sequence[FloatLayer], sparsity: float | None, clusters: int | None
 ) -> tuple[LayerWeights, ...]:
     wanted = {operator for layer in chosen for operator in layer.operators}
-    pairs = zip(twin.graph.operators, read_model(result).graph.operators, strict=True)
-    found = tuple(_describe(Layer.of([new])) for old, new in pairs if old in wanted and has_weights(new))
+    pairs = zip(network.graph.operators, read_model(result).graph.operators, strict=True)
+    found = tuple(_describe(FloatLayer.of([new])) for old, new in pairs if old in wanted and has_weights(new))
     missed = [layer.name for layer in found if not _meets(layer, sparsity, clusters)]
     if missed or len(found) != len(wanted):
         raise ToolError(f"Pruning and clustering missed their targets in the finished file: {', '.join(missed)}.")

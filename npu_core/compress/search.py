@@ -3,100 +3,45 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Literal
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 
-from npu_core.accuracy import Accuracy
-from npu_core.compress.accuracy_bound import Ladder
-from npu_core.compress.compressor import FINE_TUNING, Compressor, Effort, Version
-from npu_core.compress.float_model.network import Twin
-from npu_core.compress.plan.allocate import Costs
+from npu_core.compress.accuracy_bound import SequentialTest
+from npu_core.compress.checkpoints import Checkpoint, ResumableCompressor
+from npu_core.compress.compressor import Problem
+from npu_core.compress.distortion_schedule import DistortionSchedule
+from npu_core.compress.float_model.network import FloatModel
+from npu_core.compress.parameters import DEFAULTS, CompressionParameters
+from npu_core.compress.plan.allocate import ModelCosts, Objective
+from npu_core.compress.progress import Phase, Progress
+from npu_core.compress.result import Compressed, JudgedModel, Mode
+from npu_core.compress.state import Version
 from npu_core.data import Dataset
 from npu_core.estimate import Candidate, Figures, Goal, Judge
 from npu_core.graph import read_model
 from npu_core.schedule.search import search as schedule
 from npu_core.support.threads import serial_algebra
 from npu_core.target import Target
+from npu_core.tasks import Accuracy, Task
 from npu_core.vela import VelaOptions
 
 logger = logging.getLogger(__name__)
 
-Mode = Literal["fit", "max"]
-
-_AIM_INSIDE = 0.97  # forecasts err, and a near miss costs a whole rung
-_BUDGET_WEIGHT = 4.0  # a budget that is missed matters more than the objective
-_LARGE_WORK = 3e8
-_RETRIES, _BOLDER = 4, 5.0
-
-
-@dataclass(frozen=True, eq=False)
-class Point:
-    model: bytes = field(repr=False)
-    figures: Figures
-    accuracy: Accuracy
-    likely_worst_drop_points: float
-    """The measured drop with a margin for other samples."""
-    accepted: bool
-    """Whether that is within what was allowed. The model as it was given always is."""
-    fits: bool
-    methods: tuple[str, ...]
+_RETRIES, _RETRY_FACTOR = 4, 5.0
 
 
 @dataclass(frozen=True)
-class Compressed:
-    frontier: tuple[Point, ...]
-    """Every point that was judged, from the model as it was given to the boldest."""
-    goal: Goal
-    mode: Mode
-    allowed_drop_points: float
+class Allowance:
+    """How much accuracy may be lost, and how that is measured. No sample that measures it may be calibration data."""
 
-    @property
-    def chosen(self) -> Point:
-        """The best accepted point, or for "fit" the mildest that fits; if none meets the budgets, the nearest."""
-        accepted = [point for point in self.frontier if point.accepted]
-        best = min(accepted, key=lambda point: self.goal.rank(point.figures))
-        return next((point for point in accepted if point.fits and self.mode == "fit"), best)
-
-    @property
-    def model(self) -> bytes:
-        return self.chosen.model
-
-    @property
-    def methods(self) -> tuple[str, ...]:
-        return self.chosen.methods
-
-    @property
-    def fine_tuned(self) -> bool:
-        """Whether fine-tuning went into the chosen model."""
-        return FINE_TUNING in self.methods
-
-    @property
-    def shortfall(self) -> str | None:
-        """If the budgets are missed, what meeting them would cost in accuracy."""
-        if self.chosen.fits or len(self.frontier) == 1:
-            return None
-        allowed = f"{self.allowed_drop_points:.2f} are allowed"
-        fitting = next((point for point in self.frontier if point.fits), None)
-        if fitting is None:
-            nearest = min(self.frontier, key=lambda point: self.goal.rank(point.figures))
-            return (
-                f"No candidate meets the budgets. The nearest is {self.goal.excess(nearest.figures):.0%} over them "
-                f"and loses {nearest.accuracy.drop:.2f} points of accuracy; {allowed}."
-            )
-        cost = (
-            f"Meeting the budgets would cost {fitting.accuracy.drop:.2f} points of accuracy, or "
-            f"{fitting.likely_worst_drop_points:.2f} with the margin for other samples; {allowed}."
-        )
-        is_luck = fitting.likely_worst_drop_points <= self.allowed_drop_points
-        return cost + " A milder candidate lost more than that, so this one is not trusted." * is_luck
-
-    def stepped_back(self, accuracy: Accuracy) -> Compressed:
-        """For when the chosen model, once it is compiled, turns out to have this accuracy and to lose too much."""
-        place = self.frontier.index(self.chosen)
-        failed = replace(self.chosen, accuracy=accuracy, likely_worst_drop_points=accuracy.drop)
-        refused = (replace(point, accepted=False) for point in (failed, *self.frontier[place + 1 :]))
-        return replace(self, frontier=(*self.frontier[:place], *refused))
+    drop: float
+    """In the metric's unit."""
+    measure: Callable[[bytes], Accuracy]
+    is_sound: Callable[[Accuracy], bool] = lambda _: True
+    """A further condition, for damage that the metric could miss."""
+    measure_shipped: Callable[[Compressed], Iterable[Accuracy]] = lambda _: ()
+    """Any other figures by which the chosen model will be held to the drop, such as those of its compiled file."""
 
 
 def compress(
@@ -104,111 +49,150 @@ def compress(
     judge: Judge,
     goal: Goal,
     calibration: Dataset,
-    evaluate: Callable[[bytes], Accuracy],
+    allowance: Allowance,
     *,
     mode: Mode,
-    allowed_drop_points: float,
-    fine_tune: bool,
+    task: Task | None = None,
+    parameters: CompressionParameters = DEFAULTS,
     build: Callable[[bytes], Candidate] | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Compressed:
-    """Candidates come from `calibration` alone. `evaluate` judges them from mildest to boldest, until one fails.
+    """Make candidates from `calibration` alone, and judge them from the mildest on, until one fails.
 
     `build` compiles a candidate for its figures; by default, after a quick search for a schedule.
     """
-    build = build or (lambda candidate: schedule(candidate, judge, goal, effort="quick").chosen)
-    best, accuracy = build(model), evaluate(model)
-    start = Point(model, best.figures, accuracy, accuracy.drop, True, goal.fits(best.figures), ())
-    twin = Twin(read_model(model))
-    is_wanted = any(_worth(goal, start.figures, judge.target, mode)) and start.figures.npu_calls
-    if not (is_wanted and twin.layers and allowed_drop_points > max(accuracy.drop, 0)):
-        return Compressed((start,), goal, mode, allowed_drop_points)
+    network = FloatModel(read_model(model))
+    is_large = network.work_per_sample > parameters.large_work
+    parameters = parameters.for_large_model() if is_large else parameters
+    build = build or _quick_build(judge, goal, ranks_only=is_large and mode == "max")
+    best, accuracy = build(model), allowance.measure(model)
+    start = JudgedModel(model, best.figures, accuracy, accuracy.drop, True, goal.fits(best.figures), ())
+    is_wanted = any(_objective_weights(goal, start.figures, judge.target, mode, parameters)) and start.figures.npu_calls
+    if not (is_wanted and network.layers and allowance.drop > max(accuracy.drop, 0)):
+        return Compressed((start,), goal, mode, allowance.drop)
     limits = goal.limits
     timed = (mode == "max" and goal.minimise == "cycles") or (limits.cycles, limits.latency_ms) != (None, None)
     options = VelaOptions() if limits.sram_bytes is None else best.build.options
     with serial_algebra():
-        effort = Effort.of(twin, len(calibration), fine_tune=fine_tune)
-        compressor = Compressor(twin, judge, options, calibration, effort, timed=timed)
-        ladder = Ladder(allowed_drop_points, accuracy, is_short=twin.work_per_sample > _LARGE_WORK)
-        if accuracy.metric == "top1" and compressor.teacher.classifies:
-            ladder = replace(ladder, points_per_nat=compressor.teacher.points_per_nat(), coached=compressor.coach())
-        logger.debug("Distortions to try: %s", ", ".join(f"{rung:.4f}" for rung in ladder.distortions))
-        climb = _Climb(compressor, ladder, judge.target, goal, build, evaluate, [start], compressor.untouched_costs)
-        climb.run(mode)
-    return Compressed(tuple(climb.points), goal, mode, allowed_drop_points)
+        problem, progress = Problem(network, calibration, task, judge, options, timed, parameters), Progress()
+        compressor = ResumableCompressor(problem, progress, checkpoint)
+        levels = DistortionSchedule(allowance.drop, accuracy, compressor.state.outlook, parameters)
+        test = SequentialTest(allowance.drop, accuracy, parameters)
+        sweep = _Sweep(compressor, levels, allowance, progress, judge.target, goal, build, [start], test)
+        sweep.run(mode)
+    return _confirmed(Compressed(tuple(sweep.points), goal, mode, allowance.drop), allowance, parameters)
+
+
+def _quick_build(judge: Judge, goal: Goal, *, ranks_only: bool) -> Callable[[bytes], Candidate]:
+    """With `ranks_only`, Vela's own build will do wherever it meets the budgets, as it ranks candidates as well."""
+
+    def build(model: bytes) -> Candidate:
+        if ranks_only and goal.minimise != "sram" and goal.fits((stock := judge.stock(model, goal)[0]).figures):
+            return stock
+        return schedule(model, judge, goal, effort="quick").chosen
+
+    return build
+
+
+def _confirmed(found: Compressed, allowance: Allowance, parameters: CompressionParameters) -> Compressed:
+    """Step back, to no compression if need be, until the chosen model passes as it will be shipped."""
+    while found.methods:
+        for shipped in allowance.measure_shipped(found):
+            test = SequentialTest(allowance.drop, found.frontier[0].accuracy, parameters)
+            accepted, worst = test.judge(shipped, found.chosen.forecast_loss, is_sound=allowance.is_sound(shipped))
+            if not accepted:
+                found = found.stepped_back(shipped, worst)
+                break
+        else:
+            break
+    return found
 
 
 @dataclass
-class _Climb:
-    compressor: Compressor
-    ladder: Ladder
+class _Sweep:
+    """Makes and judges a candidate for each level of the schedule."""
+
+    compressor: ResumableCompressor
+    schedule: DistortionSchedule
+    allowance: Allowance
+    progress: Progress
     target: Target
     goal: Goal
     build: Callable[[bytes], Candidate]
-    evaluate: Callable[[bytes], Accuracy]
-    points: list[Point]
-    forecast: Costs
-    """What the planner expected of the last point. Its next plans are read against that."""
+    points: list[JudgedModel]
+    test: SequentialTest
+    versions: list[Version] = field(default_factory=list)
 
     def run(self, mode: Mode) -> None:
-        distortion = 0.0
-        for distortion in self.ladder.distortions:
+        levels, distortion, parameters = self.schedule.levels, 0.0, self.schedule.parameters
+        logger.debug("Distortions to try: %s", ", ".join(f"{level:.4f}" for level in levels))
+        for distortion in levels:
             point = self.step(distortion, mode)
-            if not point.accepted or (point.fits and mode == "fit"):
+            if self.test.has_failed or (point.accepted and point.fits and mode == "fit"):
                 break
         # If the budgets are still missed, go on towards them, if only to say what they would cost.
         for _ in range(_RETRIES):
-            figures = self.points[-1].figures
-            if any(point.fits for point in self.points) or not any(_worth(self.goal, figures, self.target, "fit")):
+            missed = _objective_weights(self.goal, self.points[-1].figures, self.target, "fit", parameters)
+            if any(point.fits for point in self.points) or not any(missed):
                 break
-            self.step(distortion := distortion * _BOLDER, "fit")
+            self.step(distortion := distortion * _RETRY_FACTOR, "fit")
 
-    def step(self, distortion: float, mode: Mode) -> Point:
-        last, target = self.points[-1], self.target
-        shares = _needed_shares(self.goal, last.figures, target)
-
-        def enough(costs: Costs) -> bool:
-            triples = zip(costs, self.forecast, shares, strict=True)
-            return mode == "fit" and all(new <= old * share * _AIM_INSIDE for new, old, share in triples if share < 1)
-
-        worth = _worth(self.goal, last.figures, target, mode)
-        worth = Costs(*(weight / max(cost, 1) for weight, cost in zip(worth, self.forecast, strict=True)))
-        version = self.compressor.version(distortion, worth, enough)
-        self.forecast = version.forecast
-        if version.model != last.model and version.methods:
+    def step(self, distortion: float, mode: Mode) -> JudgedModel:
+        self.progress.next_candidate(len(self.versions) + 1, len(self.schedule.levels))
+        version = self.compressor.version(distortion, self.objective(mode))
+        self.versions.append(version)
+        if version.model != self.points[-1].model and version.methods:
             self.points.append(self.judged(version))
         return self.points[-1]
 
-    def judged(self, version: Version) -> Point:
-        figures = self.build(version.model).figures
-        accuracy = self.evaluate(version.model)
-        worst = self.ladder.likely_worst(accuracy, version.distortion)
-        accepted = self.points[-1].accepted and worst <= self.ladder.allowed_drop_points
-        logger.info(
-            "Candidate %d: %s bytes of flash, %s cycles, accuracy %+.2f points%s",
-            *(len(self.points), f"{figures.flash_bytes:,}", f"{figures.cycles:,}", -accuracy.drop),
-            "" if accepted else " (too bold)",
+    def objective(self, mode: Mode) -> Objective:
+        """The planner's costs are not the compiler's, so its plans are read against its forecast of the last one."""
+        figures, parameters = self.points[-1].figures, self.schedule.parameters
+        forecast = self.versions[-1].forecast if self.versions else self.compressor.state.untouched_costs
+        weights = _objective_weights(self.goal, figures, self.target, mode, parameters)
+        shares = zip(forecast, _needed_shares(self.goal, figures, self.target), strict=True)
+        enough = ModelCosts(
+            *(cost * share * parameters.aim_inside if share < 1 else math.inf for cost, share in shares)
         )
-        logger.debug("Its distortion is %.4f, and its drop with the margin %.2f points", version.distortion, worst)
-        return Point(version.model, figures, accuracy, worst, accepted, self.goal.fits(figures), version.methods)
+        by_unit = ModelCosts(*(weight / max(cost, 1) for weight, cost in zip(weights, forecast, strict=True)))
+        return Objective(by_unit, enough if mode == "fit" and min(enough) < math.inf else None)
+
+    def judged(self, version: Version) -> JudgedModel:
+        self.progress.enter(Phase.JUDGING)
+        figures, accuracy = self.build(version.model).figures, self.allowance.measure(version.model)
+        forecast = self.schedule.forecast_loss(version.distortion)
+        accepted, bound = self.test.judge(accuracy, forecast, is_sound=self.allowance.is_sound(accuracy))
+        logger.info(
+            "Candidate %d: %s bytes of flash, %s cycles, a drop of %s%s",
+            *(len(self.versions), f"{figures.flash_bytes:,}", f"{figures.cycles:,}"),
+            *(accuracy.measure.format_drop(accuracy.drop), "" if accepted else " (refused)"),
+        )
+        logger.debug(
+            "Its distortion is %.4f; its drop ± %.2f, under %.2f", version.distortion, accuracy.drop_error, bound
+        )
+        fits = self.goal.fits(figures)
+        return JudgedModel(version.model, figures, accuracy, bound, accepted, fits, version.methods, forecast)
 
 
-def _needed_shares(goal: Goal, figures: Figures, target: Target) -> Costs:
+def _needed_shares(goal: Goal, figures: Figures, target: Target) -> ModelCosts:
     """The share of each cost that the budgets leave room for; 1 or more where they are met."""
     shares = {name: limit / max(getattr(figures, name), 1e-9) for name, limit in goal.limits.given().items()}
     by_memory = {"Sram": shares.get("sram_bytes", 1), "Dram": shares.get("dram_bytes", 1)}
-    return Costs(
+    return ModelCosts(
         min(shares.get("flash_bytes", 1), by_memory.get(target.system.constants, 1)),
         min(shares.get("cycles", 1), shares.get("latency_ms", 1)),
         by_memory[target.system.arena],
     )
 
 
-def _worth(goal: Goal, figures: Figures, target: Target, mode: Mode) -> Costs:
+def _objective_weights(
+    goal: Goal, figures: Figures, target: Target, mode: Mode, parameters: CompressionParameters
+) -> ModelCosts:
     """How much a gain of one per cent in each cost counts."""
     objective = {
-        "flash": Costs(flash_bytes=1),
-        "cycles": Costs(cycles=1),
-        "sram": Costs(flash_bytes=target.system.constants == "Sram", sram_bytes=1),
+        "flash": ModelCosts(flash_bytes=1),
+        "cycles": ModelCosts(cycles=1),
+        "sram": ModelCosts(flash_bytes=target.system.constants == "Sram", sram_bytes=1),
     }[goal.minimise]
     pairs = zip(objective, _needed_shares(goal, figures, target), strict=True)
-    return Costs(*(wanted * (mode == "max") + _BUDGET_WEIGHT * (share < 1) for wanted, share in pairs))
+    return ModelCosts(*(wanted * (mode == "max") + parameters.budget_weight * (share < 1) for wanted, share in pairs))

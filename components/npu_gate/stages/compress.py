@@ -1,20 +1,28 @@
 """Stage two: smaller weights, where the user asks for them or allows a drop in accuracy."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
+from npu_core.compress.parameters import CompressionParameters, Method
+from npu_core.graph import read_model
+from npu_core.support.cache import Cache
 from npu_core.support.errors import InputError
 from npu_gate.checks.evidence import gather_evidence
+from npu_gate.checks.fidelity import budget_decides
 from npu_gate.describe.system import describe_figures
 from npu_gate.report import model as report
 from npu_gate.settings import Settings
-from npu_gate.stages.compile import compile_model
+from npu_gate.stages.compile import compile_model, prebuild
 from npu_gate.workspace.artifact import ModelArtifact
-from npu_gate.workspace.cache import cached_artifact
+from npu_gate.workspace.cache import cache_key, cached_artifact
 from npu_gate.workspace.context import Context
 
 if TYPE_CHECKING:
-    from npu_core.compress.search import Compressed
+    from npu_core.compress.result import Compressed
+    from npu_core.data import Dataset
+    from npu_core.tasks import Accuracy
     from npu_gate.workspace.accuracy import AccuracyEvaluator
 
 
@@ -22,7 +30,9 @@ def compress(work: ModelArtifact, context: Context) -> ModelArtifact:
     """Leaves the weights alone unless the settings give a sparsity, clusters or an accuracy to spare."""
     chosen = context.settings
     is_fixed = chosen.sparsity is not None or chosen.clusters is not None
-    may_lose = chosen.max_accuracy_drop is not None or (chosen.compress == "max" and chosen.min_accuracy is not None)
+    may_lose = chosen.max_accuracy_drop is not None or (
+        chosen.compress == "max" and (chosen.min_accuracy, chosen.max_error) != (None, None)
+    )
     _check(chosen, is_fixed, may_lose)
     if not is_fixed and (chosen.compress == "off" or not may_lose):
         return work
@@ -37,6 +47,10 @@ def _check(settings: Settings, is_fixed: bool, may_lose: bool) -> None:
         )
     if settings.layers and not is_fixed:
         raise InputError("--layers chooses what --sparsity and --clusters apply to. Give one of those too.")
+    if settings.training_effort != 1 and not settings.fine_tune:
+        raise InputError("--training-effort contradicts --no-fine-tune. Keep one or the other.")
+    if is_fixed and (settings.training_effort != 1 or settings.skip_methods):
+        raise InputError("--training-effort and --skip-methods steer the search, which --sparsity and --clusters skip.")
     if settings.compress == "max" and not may_lose:
         raise InputError("--compress max spends the accuracy that you can spare. State it with --max-accuracy-drop.")
     if settings.compress == "max" and settings.calibration is None:
@@ -52,10 +66,10 @@ def _meter(work: ModelArtifact, context: Context) -> "AccuracyEvaluator | None":
 def _prune_and_cluster(work: ModelArtifact, context: Context) -> ModelArtifact:
     from npu_core.compress.fixed import prune_and_cluster
 
-    settings = context.settings
+    settings, calibration = context.settings, work.dataset_for(context.calibration)
     result = prune_and_cluster(
         work.uncompiled,
-        work.dataset_for(context.calibration),
+        calibration and calibration.hold_back()[0],
         sparsity=settings.sparsity,
         clusters=settings.clusters,
         layers=settings.layers or None,
@@ -70,74 +84,123 @@ def _prune_and_cluster(work: ModelArtifact, context: Context) -> ModelArtifact:
         work = work.noting(
             "Without --calibration, the error of pruning and clustering is not compensated, which costs accuracy."
         )
-    return _compressed(work, result.model, report.Compression(methods=tuple(methods), layers=layers), context)
+    record = report.Compression(methods=tuple(methods), layers=layers)
+    return _compressed(work, result.model, record, context, _meter(work, context))
+
+
+@dataclass(frozen=True)
+class _CachedCheckpoint:
+    cache: Cache
+    key: str
+
+    def load(self) -> bytes | None:
+        return self.cache.get(self.key)
+
+    def save(self, data: bytes) -> None:
+        self.cache.put(self.key, data)
+
+
+def _checkpoint(
+    work: ModelArtifact, context: Context, calibration: "Dataset", parameters: CompressionParameters
+) -> _CachedCheckpoint | None:
+    """Keyed by all that shapes the candidates. The user's metric only judges them, so it does not bar resuming."""
+    settings, judge = context.settings, context.judge
+    compiler = judge.target, judge.compiler.version, judge.base, judge.strategy, context.goal
+    wishes = settings.task, settings.head, settings.compress, settings.max_accuracy_drop, settings.min_accuracy
+    key = cache_key(context, None, "checkpoint", work.uncompiled, calibration.digest, parameters, compiler, wishes)
+    return _CachedCheckpoint(context.cache, key) if key and context.cache.folder else None
 
 
 def _search(work: ModelArtifact, context: Context) -> ModelArtifact:
+    from npu_core.compress.search import Allowance
     from npu_core.compress.search import compress as search
+    from npu_core.compress.separation import separate
     from npu_gate.workspace.accuracy import AccuracyEvaluator
 
-    settings, calibration, evaluation = context.settings, work.dataset_for(context.calibration), context.evaluation
+    settings, judge, goal = context.settings, context.judge, context.goal
     if settings.compress == "fit":
-        exact = gather_evidence(compile_model(work, context), context).figures
-        if context.goal.fits(exact):
+        work = prebuild(work, context)
+        if goal.fits(gather_evidence(compile_model(work, context), context).figures):
             return work
-    if calibration is None or evaluation is None:
+    calibration, whole = work.dataset_for(context.calibration), _meter(work, context)
+    if calibration is None or whole is None:
         return work.noting("Smaller weights might meet the budgets. Give real samples with --calibration to try them.")
-    meter = AccuracyEvaluator(context, evaluation, work)
-    if calibration.digest == meter.data.digest:  # samples that shaped the weights cannot also judge them
-        calibration, held_out = calibration.split(len(calibration) // 2)
-        meter = AccuracyEvaluator(context, held_out, work)
-    drops = [] if settings.max_accuracy_drop is None else [settings.max_accuracy_drop]
-    if settings.min_accuracy is not None:
-        drops.append(meter.measure(work.uncompiled).original - settings.min_accuracy)
-    judge, goal = context.judge, context.goal
-    builds = {"off": judge.judge, "vela": lambda model: judge.stock(model, goal)[0]}
+    whole.require_sound_data()
+    calibration, unseen = separate(calibration, whole.data, read_model(work.uncompiled).graph.inputs)
+    if not (calibration and unseen):
+        raise InputError("The calibration and evaluation data are one and the same sample. Give more samples.")
+    meter = whole if unseen is whole.data else AccuracyEvaluator(context, unseen, work)
+    if meter is not whole:
+        work = work.noting(
+            f"{len(whole.data) - len(unseen):,} evaluation samples are calibration samples that shaped the weights. "
+            f"Compression was judged on the other {len(unseen):,}; the gate's figure, from all of them, is optimistic."
+        )
+    drop = min(each.allowed_drop(work.uncompiled) or 0.0 for each in (meter, whole))
+
+    @cache
+    def finished(found: "Compressed") -> ModelArtifact:
+        return prebuild(_searched(work, found, context, meter), context)
+
+    def measure_shipped(found: "Compressed") -> Iterator["Accuracy"]:
+        """The gate measures all of the evaluation data, and the compiled file if that rounds unlike the reference."""
+        built = compile_model(finished(found), context)
+        differs = built.history.verification and built.history.verification.status == "differs"
+        for each in dict.fromkeys((meter, whole)):
+            yield (
+                each.measure(built.compiled, compiled=True) if differs and built.compiled else each.measure(found.model)
+            )
+
+    def is_sound(accuracy: "Accuracy") -> bool:
+        return not accuracy.fidelity.is_ruined or budget_decides(accuracy, settings) or "fidelity" in settings.waived
+
+    skipped = tuple(map(Method, settings.skip_methods))
+    parameters = CompressionParameters(skipped, settings.training_effort * settings.fine_tune)
+    checkpoint = _checkpoint(work, context, calibration, parameters)
     found = search(
-        work.uncompiled,
-        judge,
-        goal,
-        calibration,
-        meter.measure,
+        *(work.uncompiled, judge, goal, calibration, Allowance(drop, meter.measure, is_sound, measure_shipped)),
         mode="max" if settings.compress == "max" else "fit",
-        allowed_drop_points=min(drops),
-        fine_tune=settings.fine_tune,
-        build=builds.get(settings.search),
+        task=meter.task,
+        parameters=parameters,
+        build={"off": judge.judge, "vela": lambda model: judge.stock(model, goal)[0]}.get(settings.search),
+        checkpoint=checkpoint,
     )
-    while found.methods:
-        # Where the NPU rounds unlike the reference kernels, the gate measures the compiled file, so that must pass.
-        built = compile_model(_searched(work, found, context), context)
-        if built.compiled is None or not built.history.verification or built.history.verification.status != "differs":
-            break
-        shipped = AccuracyEvaluator(context, evaluation, work).measure(built.compiled, compiled=True)
-        if shipped.drop <= found.allowed_drop_points:
-            break
-        found = found.stepped_back(shipped)
-    return _searched(work, found, context)
+    result = finished(found)
+    if checkpoint:
+        checkpoint.save(b"")  # it is large, and of no more use
+    return result
 
 
-def _searched(work: ModelArtifact, found: "Compressed", context: Context) -> ModelArtifact:
+def _searched(work: ModelArtifact, found: "Compressed", context: Context, meter: "AccuracyEvaluator") -> ModelArtifact:
     frontier = tuple(
         report.Point(
             label=", ".join(point.methods) or "Uncompressed",
-            figures=describe_figures(point.figures, point.accuracy.value),
+            figures=describe_figures(point.figures, point.accuracy.percent),
             stock=not point.methods,
             chosen=point is found.chosen,
         )
         for point in found.frontier
     )
     record = report.Compression(
-        methods=found.methods, fine_tuned=found.fine_tuned, frontier=frontier, shortfall=found.shortfall
+        methods=found.methods,
+        fine_tuned=found.fine_tuned,
+        frontier=frontier,
+        drop_upper_bound=found.chosen.drop_upper_bound if found.methods else None,
+        shortfall=found.shortfall,
     )
-    return _compressed(work, found.model, record, context)
+    return _compressed(work, found.model, record, context, meter)
 
 
-def _compressed(work: ModelArtifact, model: bytes, record: report.Compression, context: Context) -> ModelArtifact:
-    """Records the figures and the accuracy on both sides of the change."""
-    meter, description = _meter(work, context), (", ".join(record.methods) or "weights left as they were").capitalize()
-    accuracies = [meter.measure(data).value if meter else None for data in (work.uncompiled, model)]
+def _compressed(
+    work: ModelArtifact, model: bytes, record: report.Compression, context: Context, meter: "AccuracyEvaluator | None"
+) -> ModelArtifact:
+    """The artifact with the changed model, and with the figures and the accuracy on both sides of the change."""
+    description = ", ".join(record.methods) or "weights left as they were"
+    description = description[0].upper() + description[1:]
+    accuracies: list[float | None] = [None, None]
     if meter:
-        description += f"; accuracy {accuracies[0]:.2f}% before, {accuracies[1]:.2f}% after"
+        old, new = (meter.measure(data) for data in (work.uncompiled, model))
+        description += f"; {old.measure.title} {old.format(old.value)} before, {new.format(new.value)} after"
+        accuracies = [old.percent, new.percent]
     before, after = (
         describe_figures(context.judge.stock(data, context.goal)[0].figures, accuracy) if context.has_target else None
         for data, accuracy in zip((work.uncompiled, model), accuracies, strict=True)

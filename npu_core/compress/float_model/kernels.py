@@ -118,6 +118,28 @@ def add_channel_products(out: Floats, places: Offsets, a: Floats, rows: Offsets,
 
 
 @compiled
+def add_runs(out: Floats, to: Offsets, a: Floats, starts: Offsets, lengths: Offsets) -> None:
+    """For each sample, add runs of neighbouring values of `a` to `out`. Both are [samples, values]."""
+    for sample in range(len(out)):
+        source, result = a[sample], out[sample]
+        for run in range(len(lengths)):
+            place, start = np.uint64(to[run]), np.uint64(starts[run])
+            for i in range(np.uint64(lengths[run])):
+                result[place + i] += source[start + i]
+
+
+@compiled
+def times_table(factor: Floats, x: Floats, table: Floats, reach: float) -> Floats:
+    """`factor` × f(`x`), on flat arrays. The table samples f evenly within ±`reach`, and f is constant beyond."""
+    out, last = np.empty_like(x), np.float32(len(table) - 1)
+    density = last / np.float32(2 * reach)
+    middle = last / np.float32(2) + np.float32(0.5)
+    for i in range(len(out)):
+        out[i] = factor[i] * table[np.uint32(min(max(x[i] * density + middle, np.float32(0)), last))]
+    return out
+
+
+@compiled
 def pass_inside(gradient: Floats, value: Floats, low: float, high: float) -> Floats:
     """The gradient of a clamp, given its flat output."""
     out = np.empty_like(gradient)

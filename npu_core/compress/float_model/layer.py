@@ -8,41 +8,34 @@ import numpy as np
 
 from npu_core.compress.float_model.kernels import Floats
 from npu_core.graph import Array, Operator, Quantisation, Tensor
+from npu_core.graph.operators import WEIGHTED, operands_of
 from npu_core.support.integers import ceil_div
 
 #: Covariance is quadratic in a layer's inputs, so wider layers are treated as independent blocks of columns.
 MAX_BLOCK_COLUMNS = 2304
-_KINDS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"}
-
-
-def source_of(operator: Operator) -> Tensor:
-    return operator.inputs[2 if operator.kind == "TRANSPOSE_CONV" else 0]
-
-
-def _bias_slot(operator: Operator) -> int:
-    return 3 if operator.kind == "TRANSPOSE_CONV" else 2
 
 
 def has_weights(operator: Operator) -> bool:
     """Whether this is a fully quantised layer with constant 8-bit weights."""
-    if operator.kind not in _KINDS:
+    if operator.kind not in WEIGHTED:
         return False
-    weights, bias = operator.inputs[1], operator.optional_input(_bias_slot(operator))
+    operands = operands_of(operator)
+    source, weights, bias = operands.source, operands.weights, operands.bias
     return (
         weights.is_constant
         and weights.size > 0
         and weights.dtype in (np.int8, np.uint8)
-        and all(t.quantisation and t.dtype.kind in "iu" for t in (source_of(operator), weights, operator.output))
+        and all(t.quantisation and t.dtype.kind in "iu" for t in (source, weights, operator.output))
         and (bias is None or bias.is_constant)
-        and not source_of(operator).is_constant
+        and not source.is_constant
         and not getattr(operator.options, "weightsFormat", 0)
-        and (operator.kind != "CONV_2D" or weights.shape[3] == source_of(operator).shape[-1])
+        and (operator.kind != "CONV_2D" or weights.shape[3] == source.shape[-1])
     )
 
 
 @dataclass(frozen=True)
 class Rounded:
-    """weights = integers × steps, with a step for each row. The integers leave out the zero point."""
+    """Weights in their stored form: integers, less the zero point, times a step for each row."""
 
     integers: Array
     steps: Floats
@@ -53,7 +46,7 @@ class Rounded:
 
 
 @dataclass(eq=False)
-class Layer:
+class FloatLayer:
     """One weight tensor and the operators that share it. Arrays are replaced, never changed in place.
 
     `matrix` has a row for each output channel: the weights by tap and input channel, then the first operator's bias.
@@ -70,9 +63,11 @@ class Layer:
     """Whether it is half of a layer that was split."""
     kept: Array | None = None
     """Which weights may differ from zero, once the layer follows a pattern."""
+    given_bits: float = np.inf
+    """The bits that a weight took in the original's encoded stream."""
 
     @classmethod
-    def of(cls, operators: list[Operator]) -> Layer:
+    def of(cls, operators: list[Operator]) -> FloatLayer:
         weights = operators[0].inputs[1]
         values = weights.values.astype(np.int16) - weights.q.zero_point
         depthwise = operators[0].kind == "DEPTHWISE_CONV_2D"
@@ -80,8 +75,8 @@ class Layer:
         rounded = Rounded(integers, np.broadcast_to(weights.q.scales, len(integers)))
         biases = []
         for operator in operators:
-            bias = operator.optional_input(_bias_slot(operator))
-            unit = rounded.steps * source_of(operator).q.scale
+            bias = operands_of(operator).bias
+            unit = rounded.steps * operands_of(operator).source.q.scale
             biases.append(np.asarray(unit * (0 if bias is None else bias.values.reshape(-1)), np.float32))
         return cls(operators, np.column_stack([rounded.real, biases[0]]), [b - biases[0] for b in biases], rounded)
 
@@ -120,6 +115,13 @@ class Layer:
     def update(self, matrix: Array, rounded: Rounded | None = None) -> None:
         self.matrix, self.rounded, self.changed = np.asarray(matrix, np.float32), rounded, True
 
+    def rescale(self, inputs: float, outputs: float) -> None:
+        """Follow a change of units that multiplies the layer's inputs and outputs by these factors. Integers stay."""
+        factors = np.append(np.full(self.weights.shape[1], outputs / inputs), outputs).astype(np.float32)
+        rounded = self.rounded and Rounded(self.rounded.integers, self.rounded.steps * factors[0])
+        self.update(self.matrix * factors, rounded)
+        self.bias_offsets = [offset * factors[-1] for offset in self.bias_offsets]
+
     def blocks(self, matrix: Floats) -> Floats:
         """[..., rows, columns] as [..., blocks, rows, columns]: the parts that have a covariance each.
 
@@ -156,7 +158,7 @@ class Layer:
         """The finest steps at which weights and biases fit their types, and the coarsest that keep biases precise."""
         finest, coarsest = np.abs(self.weights).max(axis=1) / 127, np.inf
         for operator, offset in zip(self.operators, self.bias_offsets, strict=True):
-            source = source_of(operator).q.scale
+            source = operands_of(operator).source.q.scale
             finest = np.maximum(finest, np.abs(self.matrix[:, -1] + offset) / source / 2**30)
             coarsest = min(coarsest, 0.99 * operator.output.q.scale / source)
         finest = np.maximum(finest, coarsest * 2**-24)
@@ -180,8 +182,8 @@ class Layer:
         quantisation = Quantisation.of(steps, zero_point, 3 if self.depthwise else 0)
         weights = Tensor.constant(old.name, self.volume(rounded.integers + zero_point), old.dtype, quantisation)
         for operator, offset in zip(self.operators, self.bias_offsets, strict=True):
-            slot, source = _bias_slot(operator), source_of(operator)
-            bias = operator.optional_input(slot)
+            operands = operands_of(operator)
+            slot, source, bias = operands.slots.bias, operands.source, operands.bias
             dtype = np.dtype(np.int64 if source.dtype == np.int16 else np.int32) if bias is None else bias.dtype
             unit = Quantisation.of(steps * np.float32(source.q.scale))
             limit = 2**31 - 1 if dtype == np.int32 else 2**39 - 1  # the NPU's biases have 40 bits

@@ -6,39 +6,33 @@ those of its inputs.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache, lru_cache
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
-from npu_core.compress.float_model.kernels import Floats
-from npu_core.compress.float_model.windows import Window
-from npu_core.graph import Graph, Model, Operator, Tensor, write_model
-from npu_core.graph.options import ACTIVATIONS, PADDINGS
+from npu_core.compress.float_model.kernels import Floats, Offsets, add_runs, times_table
+from npu_core.compress.float_model.windows import FloatWindow
+from npu_core.graph import Array, Graph, Model, Operator, Tensor, write_model
+from npu_core.graph.operators import CLAMPS, CONVERSIONS, MOVES, RESHAPES, activation_bounds
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.graph.window import window_of
 from npu_core.support.errors import InputError
 
 Pull = Callable[[Floats], Sequence[Floats]]
 Node = Callable[..., tuple[Floats, Pull]]
 
-_FUSED = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0)}
-SAME_ORDER = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
-SAME_VALUES = {"QUANTIZE", "DEQUANTIZE", *_FUSED}
-_MOVES = {
-    *("PAD", "MIRROR_PAD", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "SPLIT", "SPLIT_V", "CONCATENATION", "PACK"),
-    *("UNPACK", "RESIZE_NEAREST_NEIGHBOR", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE", "SPACE_TO_BATCH_ND"),
-    *("BATCH_TO_SPACE_ND", "TILE", "REVERSE_V2", "GATHER"),
-}
+SAME_VALUES = RESHAPES | CONVERSIONS | CLAMPS
+"""Operators that keep their values, in order, but for rounding and clamping."""
 _EXACT_FLOAT32 = 2**24
+_GELU_REACH, _GELU_ENTRIES = 5.0, 2**13 + 1
 
 
 def clamp_range(operator: Operator) -> tuple[float, float]:
     """The real values that the output can take, given its type and its activation."""
-    fused = getattr(operator.options, "fusedActivationFunction", 0)
-    name = next((name for name in _FUSED if ACTIVATIONS[name] == fused), operator.kind)
-    low, high = _FUSED.get(name, (-np.inf, np.inf))
-    output = operator.output
+    (low, high), output = activation_bounds(operator), operator.output
     if output.quantisation and output.dtype.kind != "f":
         limits = np.iinfo(output.dtype)
         low = max(low, (limits.min - output.q.zero_point) * output.q.scale)
@@ -46,16 +40,25 @@ def clamp_range(operator: Operator) -> tuple[float, float]:
     return float(np.float32(low)), float(np.float32(high))
 
 
-def window_of(operator: Operator, source: Tensor, result: Tensor, kernel: Sequence[int]) -> Window:
-    options = operator.options
-    return Window(
-        (source.shape[1], source.shape[2]),
-        (result.shape[1], result.shape[2]),
-        (kernel[0], kernel[1]),
-        (options.strideH, options.strideW),
-        (getattr(options, "dilationHFactor", 1), getattr(options, "dilationWFactor", 1)),
-        options.padding == PADDINGS["SAME"],
+def is_expectation(operator: Operator, producers: Mapping[Tensor, Operator]) -> bool:
+    """Whether the operator is one weighted sum of a softmax's probabilities, whose weights are fixed values."""
+    if operator.kind not in ("CONV_2D", "FULLY_CONNECTED") or operator.inputs[0] not in producers:
+        return False
+    (x, weights), bias = operator.inputs[:2], operator.optional_input(2)
+    return (
+        producers[x].kind == "SOFTMAX"
+        and weights.is_constant
+        and weights.dtype == np.int8
+        and weights.size == x.shape[-1]
+        and operator.output.size * weights.size == x.size
+        and (bias is None or (bias.is_constant and not bias.values.any()))
+        and activation_bounds(operator) == (-np.inf, np.inf)
     )
+
+
+def expectation_node(operator: Operator) -> Node:
+    values, shape = operator.inputs[1].dequantise().reshape(-1), operator.output.shape
+    return lambda x: ((x @ values).reshape(len(x), *shape), lambda g: [(g[..., None] * values).reshape(x.shape)])
 
 
 def make_node(operator: Operator, output: Tensor) -> Node | None:
@@ -63,9 +66,9 @@ def make_node(operator: Operator, output: Tensor) -> Node | None:
     kind, inputs = operator.kind, operator.activations
     if not inputs or any(t.is_variable or (t.dtype.kind != "f" and not t.quantisation) for t in (*inputs, output)):
         return None
-    if kind in SAME_ORDER | SAME_VALUES and len(inputs) == 1:
+    if kind in SAME_VALUES and len(inputs) == 1:
         return lambda x: (x.reshape(len(x), *output.shape).copy(), lambda g: [g.reshape(x.shape)])
-    if kind in _MOVES:
+    if kind in MOVES:
         return _move(operator, output)
     if kind in {"ADD", "SUB", "MUL", "PRELU", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"}:
         return _binary(operator)
@@ -114,6 +117,27 @@ def _pointwise(function: Callable[[Floats], Floats], slope: Callable[[Floats, Fl
     return run
 
 
+def _logistic(x: Floats) -> Floats:
+    """Several times quicker than SciPy's."""
+    y = np.exp(np.minimum(-x, 80))
+    y += 1
+    return np.reciprocal(y, out=y)
+
+
+@cache
+def _gelu_tables() -> tuple[Floats, Floats]:
+    """The normal distribution function, and GELU's slope."""
+    x = np.linspace(-_GELU_REACH, _GELU_REACH, _GELU_ENTRIES)
+    below = special.ndtr(x)
+    return below.astype(np.float32), (below + x * np.exp(-x * x / 2) / np.sqrt(2 * np.pi)).astype(np.float32)
+
+
+def _gelu(x: Floats) -> tuple[Floats, Pull]:
+    flat, (below, slopes) = x.ravel(), _gelu_tables()
+    y = times_table(flat, flat, below, _GELU_REACH).reshape(x.shape)
+    return y, lambda gradient: [times_table(gradient.ravel(), flat, slopes, _GELU_REACH).reshape(x.shape)]
+
+
 def _leaky(operator: Operator) -> Node:
     alpha = np.float32(operator.options.alpha)
     return _pointwise(lambda x: np.where(x > 0, x, x * alpha), lambda x, _: np.where(x > 0, np.float32(1), alpha))
@@ -149,10 +173,9 @@ def _reduce(operator: Operator) -> Node:
 
 
 def _pool(operator: Operator) -> Node:
-    source, shape = operator.inputs[0], operator.output.shape
-    window = window_of(operator, source, operator.output, (operator.options.filterHeight, operator.options.filterWidth))
+    window, shape = FloatWindow(window_of(operator)), operator.output.shape
     largest = operator.kind == "MAX_POOL_2D"
-    if not largest and window.kernel == window.source and window.result == (1, 1):
+    if not largest and window.geometry.kernel == window.source and window.result == (1, 1):
         return _mean_over((2, 3), shape)
     counts = np.sum(window.views(window.pad(np.ones((*window.source, 1), np.float32))), axis=0)
 
@@ -193,10 +216,12 @@ def _bilinear(operator: Operator) -> Node:
 
 
 def _move(operator: Operator, output: Tensor) -> Node | None:
-    """Operators that only move values. The reference kernel, run on the values' positions, shows where each goes."""
+    """The node of an operator that only moves values.
+
+    The reference kernel, run on the values' positions, shows where each goes. Padding reads as position 0.
+    """
     inputs = operator.activations
-    ends = np.cumsum([tensor.size for tensor in inputs])
-    if ends[-1] >= _EXACT_FLOAT32 or any(
+    if sum(tensor.size for tensor in inputs) >= _EXACT_FLOAT32 or any(
         t.is_constant and t.dtype not in (np.int32, np.int64) for t in operator.inputs
     ):
         return None
@@ -206,29 +231,50 @@ def _move(operator: Operator, output: Tensor) -> Node | None:
 
     probe = replace(operator, inputs=[real(t) for t in operator.inputs], outputs=[real(t) for t in operator.outputs])
     graph = Graph(probe.activations, [probe.outputs[operator.outputs.index(output)]], [probe])
-    positions = np.split(np.arange(1, ends[-1] + 1, dtype=np.float32)[None], ends[:-1], axis=1)
-    try:
-        origins = ReferenceRunner(write_model(Model([graph]))).run(positions)[0].reshape(-1).astype(np.int64)
-    except InputError:
+    runs = _traced(write_model(Model([graph])), tuple(tensor.size for tensor in inputs))
+    if runs is None:
         return None
-    moved = np.flatnonzero(origins)  # padding reads as position 0
-    matrix = sparse.csr_array((np.ones(len(moved), np.float32), (moved, origins[moved] - 1)), (output.size, ends[-1]))
 
     def run(*arguments: Floats) -> tuple[Floats, Pull]:
         count = len(arguments[0])
-        flat = np.concatenate([np.zeros((count, 1), np.float32), *(x.reshape(count, -1) for x in arguments)], axis=1)
+        y = np.zeros((count, output.size), np.float32)
+        for x, (to, starts, lengths) in zip(arguments, runs, strict=True):
+            add_runs(y, to, np.ascontiguousarray(x).reshape(count, -1), starts, lengths)
 
         def pull(gradient: Floats) -> list[Floats]:
-            parts = np.split(gradient.reshape(count, -1) @ matrix, ends[:-1], axis=1)
-            return [part.reshape(x.shape) for part, x in zip(parts, arguments, strict=True)]
+            parts = [np.zeros((count, *tensor.shape), np.float32) for tensor in inputs]
+            for part, (to, starts, lengths) in zip(parts, runs, strict=True):
+                add_runs(part.reshape(count, -1), starts, gradient.reshape(count, -1), to, lengths)
+            return parts
 
-        return flat.take(origins, axis=1).reshape(count, *output.shape), pull
+        return y.reshape(count, *output.shape), pull
 
     return run
 
 
+@lru_cache(maxsize=256)  # every copy of a model asks again
+def _traced(probe: bytes, sizes: tuple[int, ...]) -> list[tuple[Offsets, Offsets, Offsets]] | None:
+    """For each input of a one-operator model, the runs that it gives to the output."""
+    ends = np.cumsum(sizes)
+    positions = np.split(np.arange(1, ends[-1] + 1, dtype=np.float32)[None], ends[:-1], axis=1)
+    try:
+        origins = ReferenceRunner(probe).run(positions)[0].reshape(-1).astype(np.int64)
+    except InputError:
+        return None
+    return [_runs(origins - 1 - (end - size), size) for size, end in zip(sizes, ends, strict=True)]
+
+
+def _runs(origins: Array, size: int) -> tuple[Offsets, Offsets, Offsets]:
+    """The places, origins and lengths of the runs of neighbours among the origins from 0 up to `size`."""
+    places = np.flatnonzero((origins >= 0) & (origins < size))
+    origins = origins[places]
+    firsts = np.flatnonzero((np.diff(places, prepend=-2) != 1) | (np.diff(origins, prepend=-2) != 1))
+    return places[firsts], origins[firsts], np.diff(firsts, append=len(places))
+
+
 _MAKERS: dict[str, Callable[[Operator], Node]] = {
-    "LOGISTIC": lambda _: _pointwise(special.expit, lambda _, y: y * (1 - y)),
+    "LOGISTIC": lambda _: _pointwise(_logistic, lambda _, y: y * (1 - y)),
+    "GELU": lambda _: _gelu,
     "TANH": lambda _: _pointwise(np.tanh, lambda _, y: 1 - y * y),
     "HARD_SWISH": lambda _: _pointwise(
         lambda x: x * np.clip(x / 6 + 0.5, 0, 1), lambda x, _: np.where(x > 3, np.float32(1), (x / 3 + 0.5) * (x > -3))

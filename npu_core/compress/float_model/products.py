@@ -5,28 +5,27 @@ from __future__ import annotations
 import numpy as np
 
 from npu_core.compress.float_model.kernels import Floats
-from npu_core.compress.float_model.layer import Layer, source_of
-from npu_core.compress.float_model.nodes import window_of
-from npu_core.compress.float_model.windows import Window
+from npu_core.compress.float_model.layer import FloatLayer
+from npu_core.compress.float_model.windows import FloatWindow
 from npu_core.graph import Operator
+from npu_core.graph.operators import operands_of
+from npu_core.graph.window import Window, window_of
 from npu_core.support.integers import ceil_div
 
 
 class Product:
     """One operator's use of a layer. A transposed convolution is a convolution with its two ends exchanged."""
 
-    def __init__(self, layer: Layer, operator: Operator) -> None:
-        self.layer, self._source, self._shape = layer, source_of(operator), operator.output.shape
+    def __init__(self, layer: FloatLayer, operator: Operator) -> None:
+        self.layer, self._source, self._shape = layer, operands_of(operator).source, operator.output.shape
         self._offset = layer.bias_offsets[layer.operators.index(operator)]
         self._transposed = operator.kind == "TRANSPOSE_CONV"
         self._depth = layer.weights.shape[1] // layer.taps
         self._copies = self._shape[-1] // self._source.shape[-1] if layer.depthwise else 1
         if operator.kind == "FULLY_CONNECTED":
-            lines = (self._source.size // self._depth, 1)
-            self._window = Window(lines, lines)
+            self._window = FloatWindow(Window((self._source.size // self._depth, 1)))
         else:
-            ends = (operator.output, self._source) if self._transposed else (self._source, operator.output)
-            self._window = window_of(operator, *ends, layer.tensor.shape[1:3])
+            self._window = FloatWindow(window_of(operator))
         self._cached: tuple[Floats, Floats] | None = None
 
     def _kernel(self) -> Floats:

@@ -3,48 +3,49 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import product
 
 import numpy as np
 
 from npu_core.compress.float_model.kernels import Floats, Offsets, add_channel_products, add_product
+from npu_core.graph.window import Pair, Window
 
-Pair = tuple[int, int]
 Shape = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Window:
-    """Pairs are (rows, columns). Kernels are [taps, inputs, outputs], or [taps, channels] when depthwise."""
+class FloatWindow:
+    """Kernels are [taps, inputs, outputs], or [taps, channels] when depthwise."""
 
-    source: Pair
-    result: Pair
-    kernel: Pair = (1, 1)
-    stride: Pair = (1, 1)
-    dilation: Pair = (1, 1)
-    same: bool = False
+    geometry: Window
 
-    def _reach(self, axis: int) -> int:
-        return (self.kernel[axis] - 1) * self.dilation[axis]
+    @property
+    def source(self) -> Pair:
+        return self.geometry.source
 
-    def _padding(self, axis: int) -> Pair:
-        total = max(0, (self.result[axis] - 1) * self.stride[axis] + self._reach(axis) + 1 - self.source[axis])
-        before = total // 2 if self.same else 0
-        return before, total - before
+    @cached_property
+    def result(self) -> Pair:
+        return self.geometry.result
+
+    @cached_property
+    def _padding(self) -> tuple[Pair, Pair]:
+        return self.geometry.padding
 
     def pad(self, x: Floats, fill: float = 0.0) -> Floats:
-        return _padded(x.reshape(-1, *self.source, x.shape[-1]), self._padding(0), self._padding(1), fill)
+        return _padded(x.reshape(-1, *self.source, x.shape[-1]), *self._padding, fill)
 
     def crop(self, padded: Floats) -> Floats:
-        top, left = self._padding(0)[0], self._padding(1)[0]
+        top, left = self.geometry.before
         return padded[:, top : top + self.source[0], left : left + self.source[1]]
 
     def views(self, padded: Floats) -> list[Floats]:
         """What each tap sees."""
         rows, columns = (
             [slice(k * d, k * d + (n - 1) * s + 1, s) for k in range(taps)]
-            for taps, d, n, s in zip(self.kernel, self.dilation, self.result, self.stride, strict=True)
+            for taps, d, n, s in zip(
+                self.geometry.kernel, self.geometry.dilation, self.result, self.geometry.stride, strict=True
+            )
         )
         return [padded[:, r, c] for r in rows for c in columns]
 
@@ -80,9 +81,10 @@ class Window:
 
     def phases(self, axis: int) -> list[tuple[range, list[int], list[int]]]:
         """For each phase: its source positions, the taps that reach them, and where in the result each tap starts."""
-        stride, found = self.stride[axis], []
+        stride, found = self.geometry.stride[axis], []
         for phase in range(min(stride, self.source[axis])):
-            distances = [phase + self._padding(axis)[0] - k * self.dilation[axis] for k in range(self.kernel[axis])]
+            first = phase + self._padding[axis][0]
+            distances = range(first, first - self.geometry.reach[axis], -self.geometry.dilation[axis])
             taps = [k for k, distance in enumerate(distances) if distance % stride == 0]
             if taps:
                 found.append((range(phase, self.source[axis], stride), taps, [distances[k] // stride for k in taps]))
@@ -90,15 +92,16 @@ class Window:
 
 
 @lru_cache(maxsize=1024)
-def _window_offsets(window: Window, shape: Shape, depthwise: bool) -> tuple[Offsets, Offsets]:
-    rows = _grid(shape, *(range(0, n * s, s) for n, s in zip(window.result, window.stride, strict=True)))
-    taps = _grid((1, *shape[1:]), *(range(0, k * d, d) for k, d in zip(window.kernel, window.dilation, strict=True)))
+def _window_offsets(window: FloatWindow, shape: Shape, depthwise: bool) -> tuple[Offsets, Offsets]:
+    rows = _grid(shape, *(range(0, n * s, s) for n, s in zip(window.result, window.geometry.stride, strict=True)))
+    axes = zip(window.geometry.reach, window.geometry.dilation, strict=True)
+    taps = _grid((1, *shape[1:]), *(range(0, reach, dilation) for reach, dilation in axes))
     return rows, taps if depthwise else _with_channels(taps, shape[-1])
 
 
 @lru_cache(maxsize=1024)
 def _spreading(
-    window: Window, shape: Shape, out_shape: Shape, depthwise: bool
+    window: FloatWindow, shape: Shape, out_shape: Shape, depthwise: bool
 ) -> tuple[tuple[Pair, Pair], list[tuple[Offsets, Offsets, Offsets, list[int]]]]:
     """The padding that the result needs and, for each phase, its three offset tables and its taps of the kernel."""
     down, across = window.phases(0), window.phases(1)
@@ -119,7 +122,7 @@ def _spreading(
                 _grid(out_shape, lines, places),
                 _grid(shape, range(len(lines)), range(len(places))),
                 taps if depthwise else _with_channels(taps, shape[3]),
-                [r * window.kernel[1] + c for r in row_taps for c in column_taps],
+                [r * window.geometry.kernel[1] + c for r in row_taps for c in column_taps],
             )
         )
     return (rows, columns), passes

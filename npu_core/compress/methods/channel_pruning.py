@@ -6,61 +6,69 @@ A channel goes from every tensor of its group at once, so residual sums and dept
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import linalg
 
-from npu_core.compress.float_model.layer import MAX_BLOCK_COLUMNS, Layer
-from npu_core.compress.float_model.network import Twin
-from npu_core.compress.train.kfac import Curvature, inverse
+from npu_core.compress.float_model.layer import MAX_BLOCK_COLUMNS, FloatLayer
+from npu_core.compress.float_model.network import FloatModel
+from npu_core.compress.train.kfac import Fishers, KroneckerFisher, inverse
 from npu_core.graph import Array, Graph
 from npu_core.schedule.rewriter.channel_groups import Channels, Group
-from npu_core.schedule.rewriter.rule import Scene
+from npu_core.schedule.rewriter.rule import RewriteContext
 from npu_core.target import Target
 
 LEAST_CHANNELS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Bundle:
-    """A group of channels that can be pruned."""
+class CoupledChannels:
+    """Channels that several tensors share, and so can only lose together, with the layers on both sides."""
 
     group: Group
-    writers: list[Layer]
-    readers: list[Layer]
+    writers: list[FloatLayer]
+    readers: list[FloatLayer]
 
 
-def find_bundles(twin: Twin, target: Target) -> list[Bundle]:
-    channels = Channels(Scene(twin.graph, target))
-    alone = {layer.operators[0]: layer for layer in twin.layers if len(layer.operators) == 1}
-    bundles = {group: Bundle(group, [], []) for group in channels.groups.values()}
-    barred = {channels.groups[tensor] for tensor in (*twin.sources, *twin.ends) if tensor in channels.groups}
+@dataclass(frozen=True, eq=False)
+class PruneChannels:
+    """The change that leaves a group only these channels."""
+
+    coupled: CoupledChannels
+    channels: Array
+
+
+def find_coupled_channels(network: FloatModel, target: Target) -> list[CoupledChannels]:
+    channels = Channels(RewriteContext(network.graph, target))
+    alone = {layer.operators[0]: layer for layer in network.layers if len(layer.operators) == 1}
+    groups = {group: CoupledChannels(group, [], []) for group in channels.groups.values()}
+    barred = {channels.groups[tensor] for tensor in (*network.sources, *network.outputs) if tensor in channels.groups}
     for operator, found in channels.layers.items():
         read, written, layer = channels.groups[found.x], channels.groups[operator.output], alone.get(operator)
         if layer is None:
             barred |= {read, written}
             continue
-        bundles[written].writers.append(layer)
+        groups[written].writers.append(layer)
         if found.mixes:
-            bundles[read].readers.append(layer)
+            groups[read].readers.append(layer)
             if layer.weights.shape[1] > MAX_BLOCK_COLUMNS:
                 barred.add(read)
     return [
-        bundle
-        for group, bundle in bundles.items()
-        if bundle.readers and not group.is_fixed and group not in barred and group.channels > LEAST_CHANNELS
+        coupled
+        for group, coupled in groups.items()
+        if coupled.readers and not group.is_fixed and group not in barred and group.channels > LEAST_CHANNELS
     ]
 
 
-def rank_channels(bundle: Bundle, curvatures: Mapping[Layer, Curvature], most: float) -> tuple[Array, Array]:
+def rank_channels(coupled: CoupledChannels, fishers: Fishers, most: float) -> tuple[Array, Array]:
     """Channels in the order in which to drop them, and the distortion after each, until it passes `most`.
 
     This is the optimal brain surgeon: each choice allows for the repair of all those before it.
     """
-    count = bundle.group.channels
-    inverses = [inverse(curvatures[layer].columns)[0].astype(np.float64) for layer in bundle.readers]
-    weights = [np.linalg.cholesky(curvatures[layer].rows[0]).T @ layer.weights for layer in bundle.readers]
+    count = coupled.group.channels
+    inverses = [inverse(fishers[layer].input_factor)[0].astype(np.float64) for layer in coupled.readers]
+    weights = [np.linalg.cholesky(fishers[layer].output_factor[0]).T @ layer.weights for layer in coupled.readers]
     order: list[int] = []
     totals = [0.0]
     while len(order) < count - LEAST_CHANNELS and totals[-1] <= most:
@@ -92,43 +100,42 @@ def _costs(weights: Array, spread: Array, channels: Array, count: int) -> Array:
 
 
 def narrow(graph: Graph, target: Target, kept: Mapping[int, Array]) -> None:
-    """Leave these channels in the groups of the tensors at these places of `graph.tensors()`."""
-    channels, tensors = Channels(Scene(graph, target)), graph.tensors()
+    """Keep only these channels in the groups of the tensors at these places of `graph.tensors()`."""
+    channels, tensors = Channels(RewriteContext(graph, target)), graph.tensors()
     replacements, _ = channels.select({channels.groups[tensors[place]]: left for place, left in kept.items()}, {})
     for operator, (new,) in replacements.items():
         vars(operator).update(vars(new))  # layers know their operators by identity
 
 
-def place_of(bundle: Bundle, graph: Graph) -> int:
-    return graph.tensors().index(bundle.group.tensors[0])
+def place_of(coupled: CoupledChannels, graph: Graph) -> int:
+    """A number that names the group in copies of the graph too."""
+    return graph.tensors().index(coupled.group.tensors[0])
 
 
-def prune(
-    twin: Twin, target: Target, curvatures: Mapping[Layer, Curvature], cuts: Sequence[tuple[Bundle, Array]]
-) -> dict[Layer, Curvature]:
-    """Leave each bundle the given channels. Returns the curvatures of what is left."""
-    left = dict(curvatures)
-    for bundle, channels in cuts:
-        for layer in bundle.readers:
+def prune(network: FloatModel, target: Target, fishers: Fishers, cuts: Sequence[PruneChannels]) -> Fishers:
+    """Make the changes in place. Returns the Fisher matrices of what is left."""
+    left = dict(fishers)
+    for coupled, channels in ((cut.coupled, cut.channels) for cut in cuts):
+        for layer in coupled.readers:
             old = left[layer]
-            columns = _columns(channels, bundle.group.channels, layer.weights.shape[1])
-            covariance, means = old.columns[0], old.means[0]
+            columns = _columns(channels, coupled.group.channels, layer.weights.shape[1])
+            covariance, means = old.input_factor[0], old.means[0]
             inner = covariance[np.ix_(columns, columns)]
             weights = linalg.cho_solve(linalg.cho_factor(inner), covariance[columns] @ layer.weights.T).T
             layer.update(
                 np.column_stack([weights, layer.matrix[:, -1] + layer.weights @ means - weights @ means[columns]])
             )
             layer.kept = None
-            left[layer] = Curvature(old.rows, inner[None], means[None, columns])
-        for layer in bundle.writers:
+            left[layer] = KroneckerFisher(old.output_factor, inner[None], means[None, columns])
+        for layer in coupled.writers:
             old = left[layer]
             layer.update(layer.matrix[channels])
             layer.kept, layer.bias_offsets = None, [layer.bias_offsets[0][channels]]
             if layer.depthwise:
-                left[layer] = Curvature(old.rows[channels], old.columns[channels], old.means[channels])
+                left[layer] = KroneckerFisher(*(array[channels] for array in vars(old).values()))
             else:
-                left[layer] = Curvature(old.rows[:, channels[:, None], channels], old.columns, old.means)
+                left[layer] = replace(old, output_factor=old.output_factor[:, channels[:, None], channels])
     if cuts:
-        narrow(twin.graph, target, {place_of(bundle, twin.graph): channels for bundle, channels in cuts})
-        twin.rebuild()
+        narrow(network.graph, target, {place_of(cut.coupled, network.graph): cut.channels for cut in cuts})
+        network.rebuild()
     return left

@@ -5,15 +5,15 @@ from __future__ import annotations
 import numpy as np
 
 from npu_core.compress.float_model.kernels import Floats
-from npu_core.compress.methods.gptq import Lattice
+from npu_core.compress.methods.gptq import Gptq
 from npu_core.graph import Array
 
 _LLOYD_STEPS = 40
 
 
-def cluster_levels(values: Floats, steps: Floats, lattice: Lattice, count: int, *, with_zero: bool) -> Array:
+def cluster_levels(values: Floats, steps: Floats, gptq: Gptq, count: int, *, with_zero: bool) -> Array:
     """At most `count` integers near `values`, which are in blocks, by k-means weighted by what an error costs."""
-    costs = (lattice.rows.pivots_in_place * steps**2)[:, :, None] * lattice.columns.pivots_in_place[:, None]
+    costs = (gptq.rows.pivots_in_place * steps**2)[:, :, None] * gptq.columns.pivots_in_place[:, None]
     integers = np.clip(np.round(values / steps[..., None]), -127, 127).astype(np.int64)
     places = np.arange(-127, 128)
     mass = np.bincount(integers.reshape(-1) + 127, costs.reshape(-1).astype(np.float64), len(places))

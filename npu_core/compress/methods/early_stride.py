@@ -12,12 +12,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npu_core.compress.float_model.layer import Layer
-from npu_core.compress.float_model.network import Twin
+from npu_core.compress.float_model.layer import FloatLayer
+from npu_core.compress.float_model.network import FloatModel
 from npu_core.compress.float_model.nodes import reduced_axes
+from npu_core.compress.parameters import Method
 from npu_core.graph import Array, Operator
+from npu_core.graph.operators import NPU_BINARY, NPU_UNARY
 from npu_core.graph.options import PADDINGS
-from npu_core.schedule.layout import BINARY, UNARY
+from npu_core.graph.window import same_padding
 from npu_core.support.integers import ceil_div
 
 _STRIDES = {1: "strideH", 2: "strideW"}
@@ -27,20 +29,24 @@ _LEAST_LENGTH = 4
 
 
 @dataclass(frozen=True)
-class Halving:
-    """From the operator at this position on, along this axis."""
+class EarlyStride:
+    """The change that halves one axis, from the operator at position `start` on."""
 
     start: int
     axis: int
+    method = Method.EARLY_STRIDE
+
+    def apply(self, network: FloatModel, _: object) -> None:
+        advance_stride(network, self)
 
 
-def possible_halvings(twin: Twin) -> list[Halving]:
-    every = (Halving(start, axis) for start in range(len(twin.graph.operators)) for axis in _STRIDES)
-    return [halving for halving in every if _affected(twin, halving)]
+def possible_early_strides(network: FloatModel) -> list[EarlyStride]:
+    every = (EarlyStride(start, axis) for start in range(len(network.graph.operators)) for axis in _STRIDES)
+    return [change for change in every if _affected(network, change)]
 
 
-def _convolutions(twin: Twin, axis: int) -> dict[Operator, Layer]:
-    alone = {layer.operators[0]: layer for layer in twin.layers if len(layer.operators) == 1}
+def _convolutions(network: FloatModel, axis: int) -> dict[Operator, FloatLayer]:
+    alone = {layer.operators[0]: layer for layer in network.layers if len(layer.operators) == 1}
     return {
         operator: layer
         for operator, layer in alone.items()
@@ -50,14 +56,14 @@ def _convolutions(twin: Twin, axis: int) -> dict[Operator, Layer]:
     }
 
 
-def _affected(twin: Twin, halving: Halving) -> tuple[list[Operator], list[Operator]] | None:
+def _affected(network: FloatModel, change: EarlyStride) -> tuple[list[Operator], list[Operator]] | None:
     """The operators whose outputs shrink, and those that read them and keep their own size."""
-    graph, axis, convolutions = twin.graph, halving.axis, _convolutions(twin, halving.axis)
-    first = graph.operators[halving.start]
+    graph, axis, convolutions = network.graph, change.axis, _convolutions(network, change.axis)
+    first = graph.operators[change.start]
     if first not in convolutions or _stride(first, axis) > 1 or first.inputs[1].shape[axis] == 1:
         return None
     length, inside, ends, halved = first.output.shape[axis], [first], [], {first.output}
-    for operator in graph.operators[halving.start + 1 :]:
+    for operator in graph.operators[change.start + 1 :]:
         if halved.isdisjoint(operator.inputs):
             continue
         stride = _stride(operator, axis) if operator in convolutions else 0
@@ -68,7 +74,7 @@ def _affected(twin: Twin, halving: Halving) -> tuple[list[Operator], list[Operat
             halved.add(operator.output)
         else:
             return None
-    is_closed = halved.isdisjoint((*graph.outputs, *twin.ends, *twin.sources))
+    is_closed = halved.isdisjoint((*graph.outputs, *network.outputs, *network.sources))
     return (inside, ends) if is_closed and length >= _LEAST_LENGTH else None
 
 
@@ -79,7 +85,7 @@ def _stride(operator: Operator, axis: int) -> int:
 def _is_pointwise(operator: Operator) -> bool:
     same = all(t.shape == operator.output.shape for t in operator.activations)
     flat = all(t.size == (1, *t.shape)[-1] for t in operator.inputs if t.is_constant)
-    return operator.kind in UNARY | BINARY | {"PRELU"} and same and flat
+    return operator.kind in NPU_UNARY | NPU_BINARY | {"PRELU"} and same and flat
 
 
 def _averages_all(operator: Operator, axis: int) -> bool:
@@ -91,14 +97,13 @@ def _averages_all(operator: Operator, axis: int) -> bool:
 
 def _centre(length: int, taps: int, stride: int) -> float:
     """Where the middle of a padded convolution's first window lies."""
-    padding = max(0, (ceil_div(length, stride) - 1) * stride + taps - length) // 2
-    return (taps - 1) / 2 - padding
+    return (taps - 1) / 2 - same_padding(length, taps, stride)[0]
 
 
-def halve(twin: Twin, halving: Halving) -> None:
-    """Changes `twin` in place. The halving must be a possible one."""
-    axis, convolutions = halving.axis, _convolutions(twin, halving.axis)
-    inside, ends = _affected(twin, halving) or ([], [])
+def advance_stride(network: FloatModel, change: EarlyStride) -> None:
+    """Make a possible change in place."""
+    axis, convolutions = change.axis, _convolutions(network, change.axis)
+    inside, ends = _affected(network, change) or ([], [])
     first = inside[0]
     length, taps = first.output.shape[axis], first.inputs[1].shape[axis]
     left, phase = ceil_div(length, 2), round(_centre(length, taps, 2) - _centre(length, taps, 1))
@@ -117,11 +122,11 @@ def halve(twin: Twin, halving: Halving) -> None:
                 setattr(operator.options, field, left)
     for tensor in (operator.output for operator in inside):
         tensor.shape, tensor.shape_signature = (*tensor.shape[:axis], left, *tensor.shape[axis + 1 :]), None
-    twin.rebuild()
+    network.rebuild()
 
 
-def _move_taps(layer: Layer, axis: int, places: Array) -> None:
-    """Each old tap goes to its place among the new ones."""
+def _move_taps(layer: FloatLayer, axis: int, places: Array) -> None:
+    """Share each old tap among the two new ones nearest to its place."""
     if len(places) > 1:
         taps = np.arange(len(places))
         shares = np.maximum(0, 1 - np.abs(np.clip(places, 0, taps[-1])[:, None] - taps))

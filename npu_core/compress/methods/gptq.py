@@ -1,4 +1,4 @@
-"""Rounds a layer's weights so that their errors cancel in the model's output.
+"""GPTQ: rounds a layer's weights so that their errors cancel in the model's output.
 
 Weights are rounded one at a time, and each error is passed on to the weights that are still free: along the row by the
 inputs' covariance, as in GPTQ, and to later rows by the outputs'. Sweeps over single weights then refine the result.
@@ -12,7 +12,7 @@ import numpy as np
 
 from npu_core.arithmetic.jit import compiled
 from npu_core.compress.float_model.kernels import Floats
-from npu_core.compress.train.kfac import Curvature
+from npu_core.compress.train.kfac import KroneckerFisher
 from npu_core.graph import Array
 
 REACH = 255
@@ -23,14 +23,14 @@ _MOST_PIVOTED = 800
 
 
 @dataclass(frozen=True)
-class Alphabet:
+class Codebook:
     """The integers that a weight may take, and the price of each of `VALUES` in units of distortion."""
 
     levels: Array
     prices: Array
 
     @classmethod
-    def free(cls, levels: Array) -> Alphabet:
+    def free(cls, levels: Array) -> Codebook:
         return cls(levels, np.zeros(len(VALUES)))
 
     def table(self) -> Floats:
@@ -67,7 +67,7 @@ class Elimination:
 
 
 def _softest_last(factor: Floats) -> Array:
-    """The last weight has none after it to make up for its error, so it should be the one that matters least."""
+    """A pivoting order that ends with the weight that matters least, as none after it can make up for its error."""
     blocks, size = np.arange(len(factor)), factor.shape[1]
     left, lower = np.einsum("bii->bi", factor).copy(), np.zeros_like(factor)
     order = np.empty(factor.shape[:2], np.int64)
@@ -80,20 +80,20 @@ def _softest_last(factor: Floats) -> Array:
     return order
 
 
-class Lattice:
-    """Arrays are in blocks, as `Layer.blocks` gives them, without the bias."""
+class Gptq:
+    """The rounder for one Fisher matrix. Arrays are in blocks, as `FloatLayer.blocks` gives them, without the bias."""
 
-    def __init__(self, curvature: Curvature) -> None:
-        self.rows, self.columns = Elimination.of(curvature.rows), Elimination.of(curvature.columns)
+    def __init__(self, fisher: KroneckerFisher) -> None:
+        self.rows, self.columns = Elimination.of(fisher.output_factor), Elimination.of(fisher.input_factor)
         self._index = (
-            np.arange(len(curvature.rows))[:, None, None],
+            np.arange(len(fisher.output_factor))[:, None, None],
             self.rows.order[:, :, None],
             self.columns.order[:, None, :],
         )
 
-    def round(self, weights: Floats, steps: Floats, alphabet: Alphabet, kept: Array | None = None) -> Array:
+    def round(self, weights: Floats, steps: Floats, codebook: Codebook, kept: Array | None = None) -> Array:
         """The integers with the least distortion plus price. Weights that are not `kept` become zero."""
-        rows, columns, table = self.rows, self.columns, alphabet.table()
+        rows, columns, table = self.rows, self.columns, codebook.table()
         wanted = np.ascontiguousarray(weights[self._index], np.float32)
         steps = np.take_along_axis(steps, rows.order, axis=1).astype(np.float32)
         free = np.ones(weights.shape, bool) if kept is None else np.ascontiguousarray(kept[self._index])
@@ -106,11 +106,11 @@ class Lattice:
 
 
 @compiled
-def _cheapest(value: float, stiffness: float, table: Floats) -> float:
+def _cheapest(value: float, hessian: float, table: Floats) -> float:
     place = int(min(max(value + REACH, 0.0), 2.0 * REACH))
     best, least = table[0, place], np.inf
     for level in (table[0, place], table[1, place], np.float32(0)):
-        cost = 0.5 * stiffness * (level - value) ** 2 + table[2, int(level) + REACH]
+        cost = 0.5 * hessian * (level - value) ** 2 + table[2, int(level) + REACH]
         if cost < least:
             best, least = level, cost
     return best  # type: ignore[no-any-return]
@@ -143,8 +143,8 @@ def _in_turn(
             shifted = aim.copy()
             for j in range(len(aim)):
                 if free[b, i, j]:
-                    stiffness = row_pivots[b, i] * column_pivots[b, j] * step * step
-                    found[b, i, j] = _cheapest(shifted[j] / step, stiffness, table)
+                    hessian = row_pivots[b, i] * column_pivots[b, j] * step * step
+                    found[b, i, j] = _cheapest(shifted[j] / step, hessian, table)
                 errors[b, i, j] = found[b, i, j] * step - wanted[b, i, j]
                 _add(shifted[j + 1 :], aim[j] - found[b, i, j] * step, along[b, j, j + 1 :])
     return found
@@ -154,7 +154,7 @@ def _in_turn(
 def _refine(
     found: Floats, pulled: Floats, steps: Floats, free: Array, table: Floats, rows: Floats, columns: Floats
 ) -> None:
-    """`pulled` is the error times `columns`, and is kept so."""
+    """Coordinate descent on `found`, in place. `pulled` is the error times `columns`, and is kept so."""
     for b in range(found.shape[0]):
         for _ in range(_SWEEPS):
             for i in range(found.shape[1]):

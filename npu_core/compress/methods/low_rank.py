@@ -3,22 +3,23 @@
     by channels    x ─ CONV_2D 3×3 (C) ─ y          x ─ CONV_2D 3×3 (rank) ─ CONV_2D 1×1 (C) ─ y
     by axes        x ─ CONV_2D 3×3 (C) ─ y          x ─ CONV_2D 3×1 (rank) ─ CONV_2D 1×3 (C) ─ y
 
-Fully connected layers split by channels. The factors are the best under the layer's curvature, not its plain SVD.
+Fully connected layers split by channels. The factors are the best under the layer's Fisher matrix, not its plain SVD.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import linalg
 
 from npu_core.compress.float_model.kernels import Floats
-from npu_core.compress.float_model.layer import MAX_BLOCK_COLUMNS, Layer
-from npu_core.compress.float_model.network import Twin
-from npu_core.compress.train.kfac import Curvature
+from npu_core.compress.float_model.layer import MAX_BLOCK_COLUMNS, FloatLayer
+from npu_core.compress.float_model.network import FloatModel
+from npu_core.compress.train.kfac import Fishers, KroneckerFisher
 from npu_core.graph import Array, Graph, Operator, Quantisation, Tensor
+from npu_core.support.threads import parallel_map
 
 RANK_STEP = 8
 _HEADROOM = 1.15
@@ -27,26 +28,36 @@ _UNCLAMPED_SCALE = 1e6
 
 @dataclass(frozen=True)
 class Split:
+    """A way to split a layer: by channels or by axes, through this many channels."""
+
     by_axes: bool
     rank: int
 
-    def suits(self, layer: Layer) -> bool:
+    def suits(self, layer: FloatLayer) -> bool:
         """Whether the two factors have fewer weights than the layer."""
         return weights_share(layer, self) < 1
 
 
-def _sides(layer: Layer, by_axes: bool) -> tuple[int, int, int]:
+@dataclass(frozen=True)
+class LowRank:
+    """The change that splits a layer."""
+
+    layer: FloatLayer
+    split: Split
+
+
+def _sides(layer: FloatLayer, by_axes: bool) -> tuple[int, int, int]:
     """The layer's columns as [down, across, depth]; the second factor takes the taps across."""
     shape = layer.tensor.shape
     return (shape[1], shape[2], shape[3]) if by_axes else (1, 1, layer.weights.shape[1])
 
 
-def weights_share(layer: Layer, split: Split) -> float:
+def weights_share(layer: FloatLayer, split: Split) -> float:
     down, across, depth = _sides(layer, split.by_axes)
     return split.rank * (down * depth + across * len(layer.matrix)) / layer.weights.size
 
 
-def possible_splits(layer: Layer) -> list[Split]:
+def possible_splits(layer: FloatLayer) -> list[Split]:
     operator, shape = layer.operators[0], layer.tensor.shape
     plain = len(layer.operators) == 1 and layer.kept is None and layer.weights.shape[1] <= MAX_BLOCK_COLUMNS
     if not plain or operator.kind not in ("CONV_2D", "FULLY_CONNECTED") or layer.is_factor:
@@ -56,13 +67,13 @@ def possible_splits(layer: Layer) -> list[Split]:
     return [split for split in splits if split.suits(layer)]
 
 
-class Factors:
+class LowRankFactors:
     """The factors of a layer for every rank up to `most`, and what each rank loses."""
 
-    def __init__(self, layer: Layer, curvature: Curvature, by_axes: bool, most: int) -> None:
+    def __init__(self, layer: FloatLayer, fisher: KroneckerFisher, by_axes: bool, most: int) -> None:
         down, across, depth = self._sides = _sides(layer, by_axes)
-        self._layer, self._means = layer, curvature.means[0]
-        rows, covariance = np.linalg.cholesky(curvature.rows[0]).T, curvature.columns[0]
+        self._layer, self._means = layer, fisher.means[0]
+        rows, covariance = np.linalg.cholesky(fisher.output_factor[0]).T, fisher.input_factor[0]
         # The first factor is exact if the covariance is a product of one part across and one for the rest.
         parts = covariance.reshape(down, across, depth, down, across, depth).transpose(1, 4, 0, 2, 3, 5)
         parts = parts.reshape(across, across, down * depth, down * depth)
@@ -119,24 +130,29 @@ def split_operator(graph: Graph, operator: Operator, split: Split) -> tuple[Oper
 
 
 def split_layers(
-    twin: Twin, splits: Sequence[tuple[Layer, Curvature, Split]], samples: Sequence[Sequence[Floats]]
+    network: FloatModel, fishers: Fishers, changes: Sequence[LowRank], samples: Iterable[Sequence[Floats]]
 ) -> None:
-    """`samples` are shards of the twin's sources, from which the new tensors get their ranges."""
+    """Make the changes in place. The new tensors get their ranges from `samples`, micro-batches of the sources."""
     pairs = []
-    for layer, curvature, split in splits:
-        factors = Factors(layer, curvature, split.by_axes, split.rank).matrices(split.rank)
-        pair = [Layer.of([operator]) for operator in split_operator(twin.graph, layer.operators[0], split)]
+    for layer, split in ((change.layer, change.split) for change in changes):
+        factors = LowRankFactors(layer, fishers[layer], split.by_axes, split.rank).matrices(split.rank)
+        pair = [FloatLayer.of([operator]) for operator in split_operator(network.graph, layer.operators[0], split)]
         for new, matrix in zip(pair, factors, strict=True):
             new.update(matrix)
             new.is_factor = True
+            new.given_bits = layer.given_bits * layer.weights.size / sum(factor.size for factor in factors)
         middle = pair[0].operators[0].output
         middle.quantisation = Quantisation.of(_UNCLAMPED_SCALE, middle.q.zero_point)
-        place = twin.layers.index(layer)
-        twin.layers[place : place + 1] = pair
+        place = network.layers.index(layer)
+        network.layers[place : place + 1] = pair
         pairs.append((pair[0], pair[1], middle))
-    twin.rebuild()
+    network.rebuild()
     middles = [middle for _, _, middle in pairs]
-    peaks = [[np.abs(x).reshape(-1, x.shape[-1]).max(axis=0) for x in twin.forward(s, wanted=middles)] for s in samples]
+
+    def largest(sources: Sequence[Floats]) -> list[Floats]:
+        return [np.abs(x).reshape(-1, x.shape[-1]).max(axis=0) for x in network.forward(sources, wanted=middles)]
+
+    peaks = parallel_map(largest, samples)
     for (first, second, middle), each in zip(pairs, zip(*peaks, strict=True), strict=True):
         # The tensor has one scale, so every channel is stretched to fill it.
         peak = np.max(each, axis=0)
@@ -144,4 +160,4 @@ def split_layers(
         first.update(first.matrix / peak[:, None])
         second.update(second.matrix * np.append(np.tile(peak, second.taps), 1))
         middle.quantisation = Quantisation.of(_HEADROOM / 2 ** (8 * middle.dtype.itemsize - 1), middle.q.zero_point)
-    twin.rebuild()
+    network.rebuild()

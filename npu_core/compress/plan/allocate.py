@@ -1,7 +1,7 @@
-"""Shares out a given distortion among rounding and changes of shape, so that it buys the most.
+"""Shares a distortion budget out among rounding and changes of shape, so that it buys the most.
 
-At the best plan every choice trades distortion for cost at one rate. The planner finds the best plan for a rate,
-and bisects the rate. Arrays have an entry for each operator.
+In the best allocation every choice trades distortion for cost at one rate, the Lagrange multiplier. The planner finds
+the best allocation for a multiplier, and bisects the multiplier. Arrays have an entry for each operator.
 """
 
 from __future__ import annotations
@@ -19,15 +19,33 @@ PRICES = np.append(0, np.geomspace(1e-12, 1e-2, 161))
 _PEAK_POWER = 8  # a soft maximum, so that narrowing one of two equal peaks shows a gain
 
 
-class Costs(NamedTuple):
+class ModelCosts(NamedTuple):
+    """A number for each of the three things that compression saves."""
+
     flash_bytes: float = 0.0
     cycles: float = 0.0
     sram_bytes: float = 0.0
 
 
 @dataclass(frozen=True)
+class Objective:
+    """What the planner minimises, and when it may stop early."""
+
+    weights: ModelCosts
+    """What a unit of each cost counts."""
+    enough: ModelCosts | None = None
+    """Costs at or below which nothing more is wanted."""
+
+    def value(self, costs: ModelCosts) -> float:
+        return float(np.dot(self.weights, costs))
+
+    def is_met(self, costs: ModelCosts) -> bool:
+        return self.enough is not None and all(cost <= most for cost, most in zip(costs, self.enough, strict=True))
+
+
+@dataclass(frozen=True)
 class Shares:
-    """How a change of shape scales each operator's costs."""
+    """The factors by which a change of shape scales each operator's costs."""
 
     compute: Array
     weights: Array
@@ -44,13 +62,17 @@ class Shares:
 
 @dataclass(frozen=True)
 class Option:
+    """A change that the planner may choose, with what it loses and what it gains."""
+
     change: object
     distortion: float
     shares: Shares
+    saved: ModelCosts = ModelCosts()  # noqa: RUF009 (a tuple)
+    """A gain that does not depend on the other options."""
 
 
 @dataclass(frozen=True)
-class Ledger:
+class CostTable:
     """What the model costs in its present shape."""
 
     stream_bytes: Array
@@ -66,6 +88,8 @@ class Ledger:
     hidden: Array
     """The share of computing behind which the rest can hide."""
     live_bytes: Array
+    growth: Array
+    """[operators, prices]: infinite where a layer would take more bits for a weight than it came with, else zero."""
 
     def costs(self, shares: Shares) -> tuple[Array, Array, float]:
         """Flash and cycles by operator and price, and SRAM."""
@@ -77,46 +101,53 @@ class Ledger:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Allocation:
+    """The options to take and the price of a bit in each operator, with their forecast."""
+
     options: tuple[Option, ...]
     prices: Array
     rounding_distortion: float
-    costs: Costs
+    costs: ModelCosts
 
     @property
-    def shape_distortion(self) -> float:
+    def option_distortion(self) -> float:
         return sum(option.distortion for option in self.options)
 
+    @property
+    def distortion(self) -> float:
+        return self.option_distortion + self.rounding_distortion
 
-def make_plan(
-    ledger: Ledger, choices: Sequence[Sequence[Option]], worth: Costs, room: float, enough: Callable[[Costs], bool]
-) -> Plan:
-    """The cheapest plan within `room` of distortion, or the mildest whose costs are `enough`.
 
-    At most one option of each choice is taken. `worth` weighs the three costs against each other.
+def allocate(
+    table: CostTable, choices: Sequence[Sequence[Option]], objective: Objective, distortion_budget: float
+) -> Allocation:
+    """The cheapest allocation within the budget, or the mildest that meets the objective.
+
+    At most one option of each choice is taken.
     """
 
-    def bisect(choose: Callable[[float], tuple[Option, ...]]) -> Plan:
-        def plan(rate: float) -> Plan:
-            return _priced(ledger, choose(rate), worth, rate)
+    def bisect(choose: Callable[[float], tuple[Option, ...]]) -> Allocation:
+        def at(multiplier: float) -> Allocation:
+            return _priced(table, choose(multiplier), objective, multiplier)
 
         low, high = 1e-9, 1e4
         for _ in range(14):
-            found = plan(middle := (low * high) ** 0.5)
-            too_far = found.shape_distortion + found.rounding_distortion > room or enough(found.costs)
+            found = at(middle := (low * high) ** 0.5)
+            too_far = found.distortion > distortion_budget or objective.is_met(found.costs)
             low, high = (low, middle) if too_far else (middle, high)
-        bolder = plan(high)
-        return bolder if bolder.shape_distortion + bolder.rounding_distortion <= room else plan(low)
+        bolder = at(high)
+        return bolder if bolder.distortion <= distortion_budget else at(low)
 
-    rates: dict[float, tuple[Option, ...]] = {}
-    first = bisect(lambda rate: rates.setdefault(rate, _choose(ledger, choices, worth, rate)))
+    tried: dict[float, tuple[Option, ...]] = {}
+    first = bisect(lambda multiplier: tried.setdefault(multiplier, _choose(table, choices, objective, multiplier)))
     # Changes of shape come in lumps. Rounding takes up the slack, which may also make room for the next lump.
-    shapes = {tuple(map(id, o)): o for o in (first.options, *rates.values()) if sum(x.distortion for x in o) <= room}
-    plans = [bisect(lambda _, options=options: options) for options in shapes.values()]  # type: ignore[misc]
-    sufficient = [plan for plan in plans if enough(plan.costs)]
+    affordable = (o for o in (first.options, *tried.values()) if sum(x.distortion for x in o) <= distortion_budget)
+    shapes = {tuple(map(id, options)): options for options in affordable}
+    found = [bisect(lambda _, options=options: options) for options in shapes.values()]  # type: ignore[misc]
+    sufficient = [allocation for allocation in found if objective.is_met(allocation.costs)]
     if sufficient:
-        return min(sufficient, key=lambda plan: plan.shape_distortion + plan.rounding_distortion)
-    return min(plans or [first], key=lambda plan: float(np.dot(worth, plan.costs)))
+        return min(sufficient, key=lambda allocation: allocation.distortion)
+    return min(found or [first], key=lambda allocation: objective.value(allocation.costs))
 
 
 def _combined(options: Sequence[Option], count: int) -> Shares:
@@ -126,34 +157,40 @@ def _combined(options: Sequence[Option], count: int) -> Shares:
     return shares
 
 
-def _totals(ledger: Ledger, shares: Shares, worth: Costs, rate: float) -> tuple[Array, float]:
-    flash, cycles, sram = ledger.costs(shares)
-    table = ledger.distortions * shares.weights[:, None] + rate * (worth.flash_bytes * flash + worth.cycles * cycles)
-    return table, rate * worth.sram_bytes * sram
+def _lagrangian(table: CostTable, shares: Shares, weights: ModelCosts, multiplier: float) -> tuple[Array, float]:
+    """Distortion plus weighted cost: by operator and price, and the part that is SRAM."""
+    flash, cycles, sram = table.costs(shares)
+    weighted = weights.flash_bytes * flash + weights.cycles * cycles
+    by_price = table.distortions * shares.weights[:, None] + multiplier * weighted + table.growth
+    return by_price, multiplier * weights.sram_bytes * sram
 
 
-def _choose(ledger: Ledger, choices: Sequence[Sequence[Option]], worth: Costs, rate: float) -> tuple[Option, ...]:
-    count = len(ledger.compute_cycles)
+def _choose(
+    table: CostTable, choices: Sequence[Sequence[Option]], objective: Objective, multiplier: float
+) -> tuple[Option, ...]:
+    """Coordinate descent over the choices."""
+    count = len(table.compute_cycles)
     taken: dict[int, Option] = {}
 
-    def total(shares: Shares, distortion: float) -> float:
-        table, rest = _totals(ledger, shares, worth, rate)
-        return float(table.min(axis=1).sum()) + rest + distortion
+    def total(shares: Shares) -> float:
+        by_price, rest = _lagrangian(table, shares, objective.weights, multiplier)
+        return float(by_price.min(axis=1).sum()) + rest
 
     for _ in range(2):
         for index, options in enumerate(choices):
             taken.pop(index, None)
             others = _combined(list(taken.values()), count)
-            totals = [total(others * option.shares, option.distortion) for option in options]
-            if min(totals, default=np.inf) < total(others, 0):
+            totals = [total(others * o.shares) + o.distortion - multiplier * objective.value(o.saved) for o in options]
+            if min(totals, default=np.inf) < total(others):
                 taken[index] = options[int(np.argmin(totals))]
     return tuple(taken[index] for index in sorted(taken))
 
 
-def _priced(ledger: Ledger, options: tuple[Option, ...], worth: Costs, rate: float) -> Plan:
-    shares = _combined(options, len(ledger.compute_cycles))
-    best = _totals(ledger, shares, worth, rate)[0].argmin(axis=1)
-    flash, cycles, sram = ledger.costs(shares)
+def _priced(table: CostTable, options: tuple[Option, ...], objective: Objective, multiplier: float) -> Allocation:
+    shares = _combined(options, len(table.compute_cycles))
+    best = _lagrangian(table, shares, objective.weights, multiplier)[0].argmin(axis=1)
+    flash, cycles, sram = table.costs(shares)
     picked = np.arange(len(best)), best
-    costs = Costs(float(flash[picked].sum()) + ledger.other_bytes, float(cycles[picked].sum()), sram)
-    return Plan(options, PRICES[best], float(ledger.distortions[picked] @ shares.weights), costs)
+    totals = np.array([flash[picked].sum() + table.other_bytes, cycles[picked].sum(), sram])
+    costs = ModelCosts(*(totals - np.sum([option.saved for option in options], axis=0)).tolist())
+    return Allocation(options, PRICES[best], float(table.distortions[picked] @ shares.weights), costs)

@@ -3,95 +3,100 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
-from npu_core.compress.float_model.layer import Layer
-from npu_core.compress.float_model.network import Twin
-from npu_core.compress.methods.channel_pruning import Bundle, find_bundles, narrow, place_of, rank_channels
-from npu_core.compress.methods.early_stride import halve, possible_halvings
-from npu_core.compress.methods.low_rank import Factors, Split, possible_splits, split_operator, weights_share
+from npu_core.compress.float_model.layer import FloatLayer
+from npu_core.compress.float_model.network import FloatModel
+from npu_core.compress.methods.channel_pruning import (
+    CoupledChannels,
+    PruneChannels,
+    find_coupled_channels,
+    narrow,
+    place_of,
+    rank_channels,
+)
+from npu_core.compress.methods.low_rank import LowRank, LowRankFactors, possible_splits, split_operator, weights_share
 from npu_core.compress.methods.rounding import forecast, stream_bytes
-from npu_core.compress.methods.sparsity import can_halve, halved
-from npu_core.compress.plan.allocate import PRICES, Ledger, Option, Shares
+from npu_core.compress.methods.sparsity import Sparsify24, sparsify_2_4, suits_2_4
+from npu_core.compress.parameters import CompressionParameters, Method
+from npu_core.compress.plan.allocate import PRICES, CostTable, Option, Shares
 from npu_core.compress.plan.probe import Reshaping, operator_cycles, probe_cycles
-from npu_core.compress.train.distil import Teacher
-from npu_core.compress.train.kfac import Curvature
+from npu_core.compress.train.kfac import Fishers
 from npu_core.estimate import Judge
 from npu_core.graph import Array, Graph, Operator, Tensor
+from npu_core.hardware.rates import LANES, SCALE_BYTES, bytes_per_cycle
 from npu_core.schedule.layout import Layout, stored_bytes
-from npu_core.support.threads import in_parallel
+from npu_core.support.threads import parallel_map
 from npu_core.vela import VelaOptions
 
 Item = TypeVar("Item")
 
-_SCALE_BYTES = 10  # a bias and a scale for each output channel
 _COMMAND_BYTES = 160  # of the command stream, for one more operator
-_NPU_DEPTH = 8  # the NPU takes channels eight at a time
-_MOST_WIDTHS, _MOST_RANKS = 5, 3
-_FACTOR_BITS = 1.2  # a factor's weight takes more bits than one of the layer that it came from
-_HALVED_BITS = 0.8
-_FIRST_SLICE = 0.15  # of a layer's weights, which must arrive before it can start
 _NOTICEABLE_WAIT = 0.02
-_GLANCE_SAMPLES, _GLANCE_WORK, _GLANCE_SLACK = 32, 50_000_000, 3
+_GROWTH_SLACK = 1.05
 
 
-@dataclass(frozen=True, eq=False)
-class Cut:
-    bundle: Bundle
-    channels: Array
-
-
-@dataclass(frozen=True)
-class Recast:
-    """A layer split in two or, without a split, given the 2:4 pattern."""
-
-    layer: Layer
-    split: Split | None
-
-
-class Survey:
-    """Cycles are compiled for, and so known, only if `timed`."""
+class CandidateGenerator:
+    """The cost table of a float model, and the changes of shape that it allows. Cycles are known only if `timed`."""
 
     def __init__(
-        self, twin: Twin, curvatures: Mapping[Layer, Curvature], judge: Judge, options: VelaOptions, *, timed: bool
+        self,
+        network: FloatModel,
+        fishers: Fishers,
+        judge: Judge,
+        options: VelaOptions,
+        parameters: CompressionParameters,
+        *,
+        timed: bool,
     ) -> None:
-        self.twin, self.curvatures, self.judge, self.options, self.timed = twin, curvatures, judge, options, timed
-        self.operators = twin.graph.operators
-        self.slot = {layer: self.operators.index(layer.operators[0]) for layer in twin.layers}
-        self._halved = {self.slot[layer] for layer in twin.layers if layer.kept is not None}
-        self._stakes: dict[Layer, Array] = {}
-        self.ledger = self._ledger()
+        self.network, self.fishers, self.judge, self.options, self.timed = network, fishers, judge, options, timed
+        self.parameters, self.operators = parameters, network.graph.operators
+        self.slot = {layer: self.operators.index(layer.operators[0]) for layer in network.layers}
+        """The position of each layer's first operator, to which its weights are charged."""
+        self._sparse = _sparse_positions(network)
+        self._saliency: dict[FloatLayer, Array] = {}
+        self.table = self._table()
+
+    def compute_cycles_of(self, network: FloatModel) -> Array | None:
+        """What each operator of an edited copy takes with blank weights, or None if more of them run on the CPU."""
+        reshapings: list[tuple[Reshaping, set[int]]] = [(lambda _: None, _sparse_positions(network))]
+        return probe_cycles(network.model, self.judge, self.options, reshapings, self._cpu_operators)[0]
 
     def _probe(self, reshapings: Sequence[tuple[Reshaping, set[int]]]) -> list[Array | None]:
-        return probe_cycles(self.twin.model, self.judge, self.options, reshapings)
+        return probe_cycles(self.network.model, self.judge, self.options, reshapings, self._cpu_operators)
 
-    def _ledger(self) -> Ledger:
+    def _table(self) -> CostTable:
         count, target = len(self.operators), self.judge.target
-        streams, distortions = np.zeros((2, count, len(PRICES)))
+        streams, distortions, growth = np.zeros((3, count, len(PRICES)))
         scales = np.zeros(count)
-        forecasts = in_parallel(lambda layer: forecast(layer, self.curvatures[layer], PRICES[1:]), self.twin.layers)
-        for (layer, slot), (sizes, losses, stakes) in zip(self.slot.items(), forecasts, strict=True):
-            self._stakes[layer] = stakes
+        forecasts = parallel_map(lambda layer: forecast(layer, self.fishers[layer], PRICES[1:]), self.network.layers)
+        for (layer, slot), (sizes, losses, saliency) in zip(self.slot.items(), forecasts, strict=True):
+            self._saliency[layer] = saliency
             now = stream_bytes(layer, layer.finest().integers, target.npu)
             streams[slot], distortions[slot, 1:] = np.append(now, np.minimum(sizes, now)), losses
-            scales[slot] = _SCALE_BYTES * len(layer.matrix) * len(layer.operators)
-        built = self.judge.judge(self.twin.export(), self.options)
+            most = _GROWTH_SLACK * layer.given_bits * layer.weights.size / 8
+            if not self.parameters.allows(Method.ROUNDING):
+                growth[slot, 1:] = np.inf
+            elif now > most >= streams[slot, -1]:
+                growth[slot, streams[slot] > most] = np.inf
+            scales[slot] = SCALE_BYTES * len(layer.matrix) * len(layer.operators)
+        built = self.judge.judge(self.network.export(), self.options)
+        self._cpu_operators = built.figures.cpu_operators
         actual = operator_cycles(built.build, count)
-        blank = self._probe([(lambda _: None, self._halved)])[0] if self.timed else None
+        blank = self._probe([(lambda _: None, self._sparse)])[0] if self.timed else None
         compute = actual if blank is None else blank
         waiting = np.maximum(actual - compute, 0)
         for layer, slot in self.slot.items():
             waiting[slot] = sum(waiting[self.operators.index(operator)] for operator in layer.operators)
         waiting *= waiting > _NOTICEABLE_WAIT * actual
-        timing = target.system.timing(target.system.constants)
-        speed = target.npu.axi_bytes * timing.clock_scale * timing.ports_used
+        speed = bytes_per_cycle(target, target.system.constants)
         reading = np.maximum(streams[:, 0] / speed, waiting) + 1e-9
-        exposed = np.minimum(waiting / reading, np.where(reading > compute, _FIRST_SLICE, 1))
-        return Ledger(
+        exposed = np.minimum(waiting / reading, np.where(reading > compute, self.parameters.first_slice, 1))
+        return CostTable(
             streams,
             distortions,
             scales,
@@ -101,91 +106,81 @@ class Survey:
             exposed,
             (reading - waiting) / np.maximum(compute, 1),
             self._live_bytes({}),
+            growth,
         )
 
     def _live_bytes(self, depths: Mapping[Tensor, int]) -> Array:
         def size(tensor: Tensor) -> int:
             shape = (*tensor.shape[:-1], depths[tensor]) if tensor in depths else tensor.shape
-            layout = Layout.NHCWB16 if len(shape) == 4 and tensor not in self.twin.graph.inputs else Layout.NHWC
+            layout = Layout.NHCWB16 if len(shape) == 4 and tensor not in self.network.graph.inputs else Layout.NHWC
             return stored_bytes(shape, tensor.dtype.itemsize, layout)
 
         return np.array([sum(map(size, (*op.activations, *op.outputs))) for op in self.operators], float)
 
-    def choices(self, room: float) -> list[list[Option]]:
-        """The changes of shape that lose no more than `room` each."""
-        bundles = find_bundles(self.twin, self.judge.target)
-        cuts = list(in_parallel(lambda bundle: self._cuts(bundle, room), bundles))
-        recasts = list(in_parallel(lambda layer: self._recasts(layer, room), self.twin.layers))
-        choices = [options for options in (*cuts, *recasts) if options]
+    def choices(self, budget: float) -> list[list[Option]]:
+        """The changes of shape that lose no more than `budget` each. Those of one list exclude each other."""
+        prunes = self.parameters.allows(Method.CHANNEL_PRUNING)
+        groups = find_coupled_channels(self.network, self.judge.target) if prunes else []
+        cuts = parallel_map(lambda coupled: self._cuts(coupled, budget), groups)
+        others = parallel_map(lambda layer: self._splits(layer, budget) + self._patterns(layer), self.network.layers)
+        choices = [options for options in (*cuts, *others) if options]
         return self._timed(choices) if self.timed else choices
 
-    def _cuts(self, bundle: Bundle, room: float) -> list[Option]:
-        order, losses = rank_channels(bundle, self.curvatures, room)
-        count = bundle.group.channels
-        step = _NPU_DEPTH if self.timed else 1
+    def _cuts(self, coupled: CoupledChannels, budget: float) -> list[Option]:
+        order, losses = rank_channels(coupled, self.fishers, budget)
+        count = coupled.group.channels
+        step = LANES if self.timed else 1
         widths = [
-            w for w in range(count - 1, count - len(order) - 1, -1) if w % step == 0 and losses[count - w] <= room
+            w for w in range(count - 1, count - len(order) - 1, -1) if w % step == 0 and losses[count - w] <= budget
         ]
-        free = sum(losses[count - width] < room / 1000 for width in widths)
-        options = []
-        for width in _spread(widths[max(free - 1, 0) :], _MOST_WIDTHS if self.timed else 4 * _MOST_WIDTHS):
+        free = sum(losses[count - width] < budget / 1000 for width in widths)
+        options, most = [], self.parameters.most_widths
+        for width in _spread(widths[max(free - 1, 0) :], most if self.timed else 4 * most):
             channels = np.sort(np.setdiff1d(np.arange(count), order[: count - width]))
             shares = Shares.whole(len(self.operators))
-            for layer in bundle.writers:
-                shares.weights[self.slot[layer]] *= _share(self._stakes[layer], room, len(layer.matrix), 0, channels)
+            for layer in coupled.writers:
+                shares.weights[self.slot[layer]] *= _share(self._saliency[layer], budget, count, 0, channels)
                 shares.scales[self.slot[layer]] = width / count
-            for layer in bundle.readers:
-                shares.weights[self.slot[layer]] *= _share(self._stakes[layer], room, count, 1, channels)
-            live = self._live_bytes(dict.fromkeys(bundle.group.tensors, width)) / np.maximum(self.ledger.live_bytes, 1)
-            options.append(Option(Cut(bundle, channels), losses[count - width], replace(shares, live=live)))
+            for layer in coupled.readers:
+                shares.weights[self.slot[layer]] *= _share(self._saliency[layer], budget, count, 1, channels)
+            live = self._live_bytes(dict.fromkeys(coupled.group.tensors, width)) / np.maximum(self.table.live_bytes, 1)
+            options.append(Option(PruneChannels(coupled, channels), losses[count - width], replace(shares, live=live)))
         return options
 
-    def _recasts(self, layer: Layer, room: float) -> list[Option]:
-        slot, curvature, options = self.slot[layer], self.curvatures[layer], []
+    def _splits(self, layer: FloatLayer, budget: float) -> list[Option]:
+        slot, fisher, options = self.slot[layer], self.fishers[layer], []
+        possible = possible_splits(layer) if self.parameters.allows(Method.LOW_RANK) else []
         for by_axes in (False, True):
-            splits = [split for split in possible_splits(layer) if split.by_axes == by_axes]
-            losses = Factors(layer, curvature, by_axes, splits[-1].rank).distortions if splits else np.zeros(0)
+            splits = [split for split in possible if split.by_axes == by_axes]
+            losses = LowRankFactors(layer, fisher, by_axes, splits[-1].rank).distortions if splits else np.zeros(0)
             splits = [
-                split for split in reversed(splits) if split.rank <= len(losses) and losses[split.rank - 1] <= room
+                split for split in reversed(splits) if split.rank <= len(losses) and losses[split.rank - 1] <= budget
             ]
-            for split in _spread(splits, _MOST_RANKS):
+            for split in _spread(splits, self.parameters.most_ranks):
                 shares = Shares.whole(len(self.operators))
-                shares.weights[slot] = weights_share(layer, split) * _FACTOR_BITS
-                shares.scales[slot] += (_SCALE_BYTES * split.rank + _COMMAND_BYTES) / self.ledger.scale_bytes[slot]
-                options.append(Option(Recast(layer, split), losses[split.rank - 1], shares))
-        if self.timed and self.judge.target.npu.family == "u85" and layer.kept is None and can_halve(layer):
-            shares = Shares.whole(len(self.operators))
-            shares.weights[slot] = _HALVED_BITS
-            loss = curvature.distortion(layer.weight_blocks(halved(layer, curvature)[0] - layer.weights))
-            options.append(Option(Recast(layer, None), loss, shares))
+                shares.weights[slot] = weights_share(layer, split) * self.parameters.factor_bits
+                shares.scales[slot] += (SCALE_BYTES * split.rank + _COMMAND_BYTES) / self.table.scale_bytes[slot]
+                options.append(Option(LowRank(layer, split), losses[split.rank - 1], shares))
         return options
 
-    def halvings(self, teacher: Teacher, room: float) -> list[Option]:
-        """No curvature foretells what these lose, so each is tried: on a few samples, and then on all."""
-        glance = max(1, _GLANCE_SAMPLES // teacher.shard // (1 + self.twin.work_per_sample // _GLANCE_WORK))
-        possible, options = possible_halvings(self.twin) if self.timed else [], []
-        now = {shards: teacher.distortion(self.twin, shards) for shards in (glance, None) if possible}
-        for halving in possible:
-            twin = self.twin.copy()
-            halve(twin, halving)
-            if teacher.distortion(twin, glance) - now[glance] > _GLANCE_SLACK * room:
-                continue
-            loss = max(teacher.distortion(twin) - now[None], now[None] / 10)
-            (cycles,) = probe_cycles(twin.model, self.judge, self.options, [(lambda _: None, self._halved)])
-            if loss <= room and cycles is not None:
-                compute = (cycles + 1) / (self.ledger.compute_cycles + 1)
-                options.append(Option(halving, loss, replace(Shares.whole(len(compute)), compute=compute)))
-        return options
+    def _patterns(self, layer: FloatLayer) -> list[Option]:
+        is_useful = self.timed and self.judge.target.npu.family == "u85" and self.parameters.allows(Method.SPARSITY_2_4)
+        if not (is_useful and layer.kept is None and suits_2_4(layer)):
+            return []
+        shares, fisher = Shares.whole(len(self.operators)), self.fishers[layer]
+        shares.weights[self.slot[layer]] = self.parameters.sparse_bits
+        loss = fisher.distortion(layer.weight_blocks(sparsify_2_4(layer, fisher)[0] - layer.weights))
+        return [Option(Sparsify24(layer), loss, shares)]
 
     def _touched(self, change: object) -> set[int]:
-        if isinstance(change, Cut):
-            tensors = set(change.bundle.group.tensors)
+        if isinstance(change, PruneChannels):
+            tensors = set(change.coupled.group.tensors)
             return {i for i, op in enumerate(self.operators) if not tensors.isdisjoint(op.inputs + op.outputs)}
-        assert isinstance(change, Recast)
+        assert isinstance(change, LowRank | Sparsify24)
         return {self.slot[change.layer]}
 
     def _timed(self, choices: Sequence[Sequence[Option]]) -> list[list[Option]]:
-        """Changes that share no operator are compiled together, so the probes do not multiply with the layers."""
+        """The options that compile, with their cycles. Changes that share no operator are compiled together."""
         probes: list[tuple[set[int], list[Option]]] = []
         for option in (option for options in choices for option in options):
             touched = self._touched(option.change)
@@ -194,27 +189,31 @@ class Survey:
                 probes.append(probe := (set(), []))
             probe[0].update(touched)
             probe[1].append(option)
-        requests: list[tuple[Reshaping, set[int]]] = [(lambda _: None, self._halved)]
+        requests: list[tuple[Reshaping, set[int]]] = []
         for _, options in probes:
             changes = [option.change for option in options]
-            halving = {self.slot[c.layer] for c in changes if isinstance(c, Recast) and c.split is None}
-            requests.append((partial(self._reshape, changes), self._halved | halving))
+            sparse = {self.slot[c.layer] for c in changes if isinstance(c, Sparsify24)}
+            requests.append((partial(self._reshape, changes), self._sparse | sparse))
         compiled = set()
-        for (_, options), cycles in zip(probes, self._probe(requests)[1:], strict=True):
+        for (_, options), cycles in zip(probes, self._probe(requests), strict=True):
             if cycles is None:
                 continue
             for option in options:
                 places = sorted(self._touched(option.change))
-                option.shares.compute[places] = (cycles[places] + 1) / (self.ledger.compute_cycles[places] + 1)
+                option.shares.compute[places] = (cycles[places] + 1) / (self.table.compute_cycles[places] + 1)
                 compiled.add(id(option))
         return [[option for option in options if id(option) in compiled] for options in choices]
 
     def _reshape(self, changes: Sequence[object], graph: Graph) -> dict[Operator, Operator]:
-        cuts = {place_of(c.bundle, self.twin.graph): c.channels for c in changes if isinstance(c, Cut)}
+        cuts = {place_of(c.coupled, self.network.graph): c.channels for c in changes if isinstance(c, PruneChannels)}
         if cuts:
             narrow(graph, self.judge.target, cuts)
-        splits = [(graph.operators[self.slot[c.layer]], c.split) for c in changes if isinstance(c, Recast) and c.split]
+        splits = [(graph.operators[self.slot[c.layer]], c.split) for c in changes if isinstance(c, LowRank)]
         return {piece: whole for whole, split in splits for piece in split_operator(graph, whole, split)}
+
+
+def _sparse_positions(network: FloatModel) -> set[int]:
+    return {network.graph.operators.index(layer.operators[0]) for layer in network.layers if layer.kept is not None}
 
 
 def _spread(items: list[Item], most: int) -> list[Item]:
@@ -222,7 +221,7 @@ def _spread(items: list[Item], most: int) -> list[Item]:
     return [items[i] for i in np.unique(np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int))]
 
 
-def _share(stakes: Array, room: float, count: int, axis: int, channels: Array) -> float:
+def _share(saliency: Array, budget: float, count: int, axis: int, channels: Array) -> float:
     """The share of a layer's bits that belongs to these channels."""
-    bits = np.log1p(stakes * (stakes.size * 10 / room)).sum(axis=1 - axis).reshape(-1, count).sum(axis=0) + 1e-9
+    bits = np.log1p(saliency * (saliency.size * 10 / budget)).sum(axis=1 - axis).reshape(-1, count).sum(axis=0) + 1e-9
     return float(bits[channels].sum() / bits.sum())

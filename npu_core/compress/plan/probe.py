@@ -19,14 +19,19 @@ Reshaping = Callable[[Graph], Mapping[Operator, Operator] | None]
 
 
 def operator_cycles(build: Build, count: int) -> Array:
+    """Vela's cycles for each of the `count` operators of the model that it was given."""
     steps = [step for step in build.steps if step.operator_index is not None]
     return np.bincount(np.array([s.operator_index for s in steps], int), [s.cycles for s in steps], count).astype(float)
 
 
 def probe_cycles(
-    model: Model, judge: Judge, options: VelaOptions, reshapings: Sequence[tuple[Reshaping, set[int]]]
+    model: Model,
+    judge: Judge,
+    options: VelaOptions,
+    reshapings: Sequence[tuple[Reshaping, set[int]]],
+    cpu_operators: int,
 ) -> list[Array | None]:
-    """For each reshaping, the cycles of each of the model's operators, or None if it does not stay on the NPU.
+    """For each reshaping, the cycles of each of the model's operators, or None with more than `cpu_operators`.
 
     With a reshaping come the positions of the operators whose weights follow the 2:4 pattern.
     """
@@ -44,10 +49,9 @@ def probe_cycles(
                 operator.inputs[1] = weights.derive("blank", data=blank)
         files.append((write_model(copy), options))
     found = judge.judge_many(files)
-    on_cpu = found[0].figures.cpu_operators if isinstance(found[0], Candidate) else 0
     return [
         np.bincount(origin, operator_cycles(result.build, len(origin)), len(model.graph.operators))
-        if isinstance(result, Candidate) and result.figures.cpu_operators <= on_cpu
+        if isinstance(result, Candidate) and result.figures.cpu_operators <= cpu_operators
         else None
         for result, origin in zip(found, origins, strict=True)
     ]

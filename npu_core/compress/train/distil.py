@@ -1,8 +1,4 @@
-"""What the original model answers on calibration samples, and how far a changed model is from that.
-
-Distortion is the Kullback-Leibler divergence, in nats, for an end that a softmax reads, and noise power over signal
-power for any other.
-"""
+"""The teacher: the original model's answers on calibration samples, and a changed model's distortion from them."""
 
 from __future__ import annotations
 
@@ -10,183 +6,166 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, log_softmax, softmax
+from scipy.special import softmax
 
 from npu_core.compress.float_model.kernels import Floats
-from npu_core.compress.float_model.network import Twin
-from npu_core.compress.train.augment import blend
+from npu_core.compress.float_model.network import FloatModel
+from npu_core.compress.parameters import DEFAULTS, CompressionParameters
+from npu_core.compress.train.augment import Augmentation
+from npu_core.compress.train.choose_loss import choose_divergence, class_scores, task_name
+from npu_core.compress.train.losses import SoftmaxDivergence
 from npu_core.data import Dataset
 from npu_core.evaluate import Evaluator
-from npu_core.graph import Array, Tensor
-from npu_core.support.threads import in_parallel
+from npu_core.graph import Array
+from npu_core.support.threads import parallel_map
+from npu_core.tasks import Task
 
-#: Softer probabilities let confident samples count too. Calibration data is often memorised, so most are confident.
-TEMPERATURE = 2.0
-_POOL_VALUES, _POOL_SAMPLES = 2**26, 2**14
-_SHARD_WORK = 2**30
-_MARGIN_SAMPLES = 320
-_LARGE_POOL = 4000  # too many to learn by heart, so a student is best spent on samples like the real ones
+MOST_POOL_SAMPLES, _POOL_VALUES = 2**14, 2**26
+_MICRO_BATCH_WORK = 2**30
+_MARGIN_SAMPLES, _FEW_MICRO_BATCHES = 320, 4
+_PROBABILITY_FLOOR = 4 / 256  # below a few steps of an 8-bit probability, differences are only rounding
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """A few samples: the twin's sources, and the original's values at its ends."""
+class Batch:
+    """A few samples: a float model's sources, and the targets for its outputs."""
 
     sources: list[Floats]
-    answers: list[Floats]
+    targets: list[Floats]
 
 
 class Teacher:
-    """Holds a bounded pool of samples, however large the data set, and keeps some of them back to measure with."""
+    """The source of training batches. It holds a bounded pool of samples, and holds some out to measure with.
 
-    def __init__(self, original: Twin, calibration: Dataset, *, most_samples: int, most_held_out: int) -> None:
+    `task` says what the outputs are. Without it, the graph alone decides how they are compared.
+    """
+
+    def __init__(
+        self,
+        original: FloatModel,
+        calibration: Dataset,
+        task: Task | None = None,
+        *,
+        most_samples: int,
+        most_held_out: int,
+        parameters: CompressionParameters = DEFAULTS,
+    ) -> None:
         self._original, self._inputs = original, original.graph.inputs
-        self.shard = int(np.clip(_SHARD_WORK // original.work_per_sample, 2, 8))
-        """Samples that pass through a twin together."""
-        self._is_whole = set(original.sources) <= set(self._inputs)
-        self._scales = [original.logit_scales.get(end) for end in original.ends]
-        room = min(most_samples, _POOL_SAMPLES, max(16, _POOL_VALUES // sum(t.size for t in self._inputs)))
-        self._data = calibration.subset(room)
+        self.micro_batch_size = size = int(np.clip(_MICRO_BATCH_WORK // original.work_per_sample, 2, 8))
+        """Samples that pass through a float model together."""
+        count = min(most_samples, MOST_POOL_SAMPLES, max(16, _POOL_VALUES // sum(t.size for t in self._inputs)))
+        self._data = calibration.subset(count)
         self._samples = self._data.arrays(self._inputs)
         order = np.random.default_rng(0).permutation(len(self._data))
         held = min(len(order) // 5, most_held_out)
         # With too few samples to spare any, the measure is optimistic, and only the evaluation data can tell.
-        self._pool, kept = order[held:], order[: held or self.shard]
-        self._kept = np.split(kept, range(self.shard, len(kept), self.shard))
+        self._pool, kept = order[held:], order[: held or size]
+        self._kept = np.split(kept, range(size, len(kept), size))
         self.follow(original)
-        answers = zip(*(lesson.answers for lesson in self._held_out), strict=True)
-        self._powers = [
-            _power(np.concatenate(parts), end) if scale is None else _doubt(np.concatenate(parts), scale)
-            for parts, end, scale in zip(answers, original.ends, self._scales, strict=True)
-        ]
+        self.divergence = choose_divergence(original, task, self._held_out_targets(), parameters)
+        self.classifier: SoftmaxDivergence | None = class_scores(original, self.divergence)
+        """The divergence, if the only output is one list of class scores."""
+        is_large, detects = self.pool_size >= parameters.large_pool, task_name(task) == "detect"
+        self._augmentation = Augmentation(
+            parameters.gentle_shift if is_large else parameters.shift,
+            parameters.gentle_mixup_alpha if is_large or detects else parameters.mixup_alpha,  # mixup hides objects
+            1.0 if is_large else parameters.zoom,
+        )
 
-    def follow(self, twin: Twin) -> None:
-        """Take the answers from this twin, which must not change afterwards."""
-        self._twin = twin
-        self._held_out = list(in_parallel(lambda places: self._lesson(self._sources(self._take(places))), self._kept))
-
-    @property
-    def classifies(self) -> bool:
-        """Whether the only end is one list of scores for a softmax."""
-        ends = self._original.ends
-        return len(ends) == 1 and self._scales[0] is not None and ends[0].size == ends[0].shape[-1] > 1
+    def follow(self, network: FloatModel) -> None:
+        """Take the targets from this model, which must not change afterwards."""
+        self._network = network
+        self._held_out = parallel_map(lambda places: self._batch(self._sources(self._take(places))), self._kept)
 
     @property
     def has_labels(self) -> bool:
-        labels = self._data.labels if self.classifies else None
-        return labels is not None and labels.size == len(labels) and labels.max() < self._original.ends[0].size
+        labels = self._data.labels if self.classifier else None
+        return labels is not None and labels.size == len(labels) and labels.max() < self._original.outputs[0].size
 
     @property
     def pool_size(self) -> int:
         return len(self._pool)
 
-    def points_per_nat(self) -> float:
-        """For a classifier, the accuracy that distortion costs if the model's probabilities are true.
-
-        Noise of variance v on the margin between the two best classes loses density × v ÷ 8 of the samples, where the
-        density is that of margins near zero; and it distorts by v × (1 − Σ probability²) ÷ (4 × TEMPERATURE).
-        """
-        shards = range(min(self.pool_size, _MARGIN_SAMPLES) // self.shard)
-        more = in_parallel(lambda number: self._lesson(self.draw(number)), shards)
-        logits = np.concatenate([lesson.answers[0] for lesson in (*self._held_out, *more)])
-        logits = np.sort(logits.reshape(len(logits), -1) * (self._scales[0] or 1), axis=1)
-        doubts = expit(logits[:, -2] - logits[:, -1])
-        density = 2 * np.mean(doubts * (1 - doubts))
-        return float(100 * density * TEMPERATURE / (2 * _doubt(logits, 1)))
+    def points_per_nat(self) -> float | None:
+        """For a classifier, the top-1 accuracy that distortion should cost."""
+        if self.classifier is None:
+            return None
+        numbers = range(min(self.pool_size, _MARGIN_SAMPLES) // self.micro_batch_size)
+        more = parallel_map(lambda number: self._batch(self.draw(number)), numbers)
+        return self.classifier.points_per_nat(np.concatenate([batch.targets[0] for batch in (*self._held_out, *more)]))
 
     def draw(self, number: int) -> list[Floats]:
-        """The sources of the shard with this number. After one pass over the pool, samples are shifted and mixed."""
-        if number * self.shard >= self.pool_size:
-            return self._blended(number)
+        """The sources of the micro-batch with this number. After one pass over the pool, they are augmented."""
+        if number * self.micro_batch_size >= self.pool_size:
+            return self._augmented(number)
         return self._sources(self._take(self._places(number)))
 
-    def lesson(self, number: int) -> Lesson:
-        """Always of varied samples, which lie nearer to the model's decisions than plain ones."""
-        return self._lesson(self._blended(number))
+    def few_sources(self) -> list[Floats]:
+        """The sources of the first few micro-batches, as one."""
+        return [np.concatenate(parts) for parts in zip(*map(self.draw, range(_FEW_MICRO_BATCHES)), strict=True)]
 
-    def _blended(self, number: int) -> list[Floats]:
-        random = np.random.default_rng(number)
-        samples, others = self._take(self._places(number)), self._take(random.choice(self._pool, self.shard))
-        return self._sources(blend(samples, others, self._inputs, random, gently=self.pool_size >= _LARGE_POOL))
+    def batch(self, number: int) -> Batch:
+        """A micro-batch to train on. It is always augmented, which puts samples nearer to the model's decisions."""
+        return self._batch(self._augmented(number))
 
-    def labelled(self, number: int) -> Lesson:
-        """A shard as it is in the data, with its labels for answers."""
+    def labelled(self, number: int) -> Batch:
+        """A micro-batch as it is in the data, with its labels for targets."""
         return self._labelled(self._places(number))
 
-    def held_out_labelled(self) -> list[Lesson]:
+    def held_out_labelled(self) -> list[Batch]:
         return [self._labelled(places) for places in self._kept]
 
+    def compare(self, outputs: Sequence[Floats], targets: Sequence[Floats]) -> tuple[float, list[Floats]]:
+        return self.divergence.compare(outputs, targets)
+
+    def distortion(self, student: FloatModel, micro_batches: int | None = None) -> float:
+        """The mean loss on the held-out samples, or on their first `micro_batches`."""
+        batches = self._held_out[:micro_batches]
+        sums = parallel_map(lambda one: self.compare(student.forward(one.sources), one.targets)[0], batches)
+        return sum(sums) / sum(len(batch.targets[0]) for batch in batches)
+
+    def integer_distortion(self, model: bytes) -> float:
+        """The mean loss of a finished file's own outputs on the held-out samples, rounding of activations included.
+
+        A classifier's probabilities are compared as they are, so it shows if they no longer sum to one.
+        """
+        evaluator, graph, places = Evaluator(model), self._original.graph, np.concatenate(self._kept)
+        stored = zip(evaluator.model.graph.outputs, evaluator.run(self._take(places)), strict=True)
+        found = dict(zip(graph.outputs, (tensor.dequantise(values) for tensor, values in stored), strict=True))
+        targets = self._held_out_targets()
+        if self.classifier and self._original.logit_scales and len(found) == 1:
+            wanted = softmax(targets[0] * self.classifier.beta, axis=-1)
+            given = found[graph.outputs[0]].reshape(wanted.shape)
+            return float((np.square(given - wanted) / (given + wanted + _PROBABILITY_FLOOR)).sum()) / len(places)
+        outputs = [found.get(tensor, target) for tensor, target in zip(self._original.outputs, targets, strict=True)]
+        return self.compare(outputs, targets)[0] / len(places)
+
+    def _held_out_targets(self) -> list[Floats]:
+        return [np.concatenate(parts) for parts in zip(*(batch.targets for batch in self._held_out), strict=True)]
+
+    def _augmented(self, number: int) -> list[Floats]:
+        random = np.random.default_rng(number)
+        samples, others = self._take(self._places(number)), self._take(random.choice(self._pool, self.micro_batch_size))
+        return self._sources(self._augmentation.apply(samples, others, self._inputs, random))
+
     def _places(self, number: int) -> Array:
-        return self._pool.take(number * self.shard + np.arange(self.shard), mode="wrap")
+        return self._pool.take(number * self.micro_batch_size + np.arange(self.micro_batch_size), mode="wrap")
 
     def _take(self, places: Array) -> list[Array]:
         return [values[places] for values in self._samples]
 
-    def _lesson(self, sources: list[Floats]) -> Lesson:
-        return Lesson(sources, self._twin.forward(sources))
+    def _batch(self, sources: list[Floats]) -> Batch:
+        return Batch(sources, self._network.forward(sources))
 
-    def _labelled(self, places: Array) -> Lesson:
-        end, labels = self._original.ends[0], np.asarray(self._data.labels)[places].reshape(-1, 1)
-        answers = (labels == np.arange(end.size)).astype(np.float32).reshape(-1, *end.shape)
-        return Lesson(self._sources(self._take(places)), [answers])
+    def _labelled(self, places: Array) -> Batch:
+        output, labels = self._original.outputs[0], np.asarray(self._data.labels)[places].reshape(-1, 1)
+        targets = (labels == np.arange(output.size)).astype(np.float32).reshape(-1, *output.shape)
+        return Batch(self._sources(self._take(places)), [targets])
 
     def _sources(self, samples: Sequence[Array]) -> list[Floats]:
-        if self._is_whole:
-            stored = [samples[self._inputs.index(tensor)] for tensor in self._original.sources]
+        sources = self._original.sources
+        if set(sources) <= set(self._inputs):
+            stored = [samples[self._inputs.index(tensor)] for tensor in sources]
         else:
-            stored = Evaluator(self._original.model).run(samples, self._original.sources)
-        return [tensor.dequantise(values) for tensor, values in zip(self._original.sources, stored, strict=True)]
-
-    def compare(self, ends: Sequence[Floats], answers: Sequence[Floats]) -> tuple[float, list[Floats]]:
-        """Distortion, summed over the samples, and its gradients."""
-        total, gradients = 0.0, []
-        for found, answer, scale, power in zip(ends, answers, self._scales, self._powers, strict=True):
-            if scale is None:
-                weight = 1 / (power * found[0].size * len(ends))
-                total += weight * float(np.square(found - answer).sum())
-                gradients.append(2 * weight * (found - answer))
-            else:
-                weight = found.shape[-1] / (found[0].size * len(ends))
-                ours, theirs = (log_softmax(x * (scale / TEMPERATURE), axis=-1) for x in (found, answer))
-                total += weight * TEMPERATURE * float((np.exp(theirs) * (theirs - ours)).sum())
-                gradients.append(weight * scale * (np.exp(ours) - np.exp(theirs)))
-        return total, gradients
-
-    def probes(self, ends: Sequence[Floats], random: np.random.Generator) -> list[Floats]:
-        """Random gradients whose covariance is the second derivative of distortion."""
-        found = []
-        for end, scale, power in zip(ends, self._scales, self._powers, strict=True):
-            signs = random.integers(2, size=end.shape).astype(np.float32) * 2 - 1
-            if scale is None:
-                found.append(signs * (2 / (power * end[0].size * len(ends))) ** 0.5)
-            else:
-                # Doubtful samples hold nearly all of the curvature, but look like any others inside the network.
-                # Giving every sample their mean weight makes all of them count.
-                chances = _softened(end, scale)
-                noise = np.sqrt(chances) * signs
-                noise -= chances * noise.sum(-1, keepdims=True)
-                noise /= np.linalg.norm(noise, axis=-1, keepdims=True) + 1e-12
-                weight = scale * (power * end.shape[-1] / (end[0].size * len(ends) * TEMPERATURE)) ** 0.5
-                found.append((weight * noise).astype(np.float32))
-        return found
-
-    def distortion(self, student: Twin, shards: int | None = None) -> float:
-        """The mean over the samples that were kept back, or over their first `shards`."""
-        lessons = self._held_out[:shards]
-        sums = in_parallel(lambda one: self.compare(student.forward(one.sources), one.answers)[0], lessons)
-        return sum(sums) / sum(len(lesson.answers[0]) for lesson in lessons)
-
-
-def _softened(logits: Floats, beta: float) -> Array:
-    return np.asarray(softmax(logits.astype(np.float64) * (beta / TEMPERATURE), axis=-1))
-
-
-def _doubt(logits: Floats, beta: float) -> float:
-    """The mean of 1 − Σ probability², which is the trace of a softmax's curvature."""
-    return max(1 - float(np.square(_softened(logits, beta)).sum(axis=-1).mean()), 1e-3)
-
-
-def _power(values: Floats, end: Tensor) -> float:
-    """How much an end varies from sample to sample, and at least its own rounding noise."""
-    floor = end.q.scale**2 / 12 if end.quantisation else 1e-12
-    return max(float(values.var(axis=0).mean() if len(values) > 1 else values.var()), floor)
+            stored = Evaluator(self._original.model).run(samples, sources)
+        return [tensor.dequantise(values) for tensor, values in zip(sources, stored, strict=True)]

@@ -1,4 +1,4 @@
-"""Trains a classifier on labelled calibration data before it is compressed, to win accuracy that can then be spent.
+"""Supervised fine-tuning of a classifier before it is compressed, to win accuracy that can then be spent.
 
 A model that was trained with heavy augmentation often gains a point from one pass over plain samples.
 """
@@ -13,52 +13,57 @@ import numpy as np
 from scipy.special import log_softmax
 
 from npu_core.compress.float_model.kernels import Floats
-from npu_core.compress.float_model.network import Twin
-from npu_core.compress.train.distil import Lesson, Teacher
-from npu_core.compress.train.fine_tune import tune
-from npu_core.compress.train.kfac import Curvature
-from npu_core.support.threads import in_parallel
+from npu_core.compress.float_model.network import FloatModel
+from npu_core.compress.parameters import DEFAULTS, CompressionParameters
+from npu_core.compress.train.distil import Batch, Teacher
+from npu_core.compress.train.fine_tune import fine_tune
+from npu_core.compress.train.kfac import Fishers, for_copy
+from npu_core.support.threads import parallel_map
 
 logger = logging.getLogger(__name__)
 
 _LEAST_SAMPLES = 2000  # fewer would be learnt by heart
 _LEAST_AGREEMENT = 0.6  # below this, the labels are probably not the model's classes
 _MOST_AGREEMENT = 0.98  # above this, they have nothing left to teach
-_TEMPERATURE = 1.5  # so that nothing is gained by mere confidence in memorised samples
-_STRIDE = 0.18  # most of a label's loss cannot be trained away
 
 
-class _Labels:
-    def __init__(self, teacher: Teacher, beta: float) -> None:
-        self.shard, self.lesson, self._beta = teacher.shard, teacher.labelled, beta
+class _CrossEntropy:
+    def __init__(self, teacher: Teacher, beta: float, temperature: float) -> None:
+        self.micro_batch_size, self.batch = teacher.micro_batch_size, teacher.labelled
+        self._beta, self._temperature = beta, temperature
 
-    def compare(self, ends: Sequence[Floats], answers: Sequence[Floats]) -> tuple[float, list[Floats]]:
-        logs = log_softmax(ends[0] * (self._beta / _TEMPERATURE), axis=-1)
-        return -_TEMPERATURE * float(np.vdot(logs, answers[0])), [self._beta * (np.exp(logs) - answers[0])]
+    def compare(self, outputs: Sequence[Floats], targets: Sequence[Floats]) -> tuple[float, list[Floats]]:
+        logs = log_softmax(outputs[0] * (self._beta / self._temperature), axis=-1)
+        return -self._temperature * float(np.vdot(logs, targets[0])), [self._beta * (np.exp(logs) - targets[0])]
 
-    def marks(self, twin: Twin, lessons: Sequence[Lesson]) -> tuple[float, float]:
+    def metrics(self, network: FloatModel, batches: Sequence[Batch]) -> tuple[float, float]:
         """The mean loss, and the share of right answers."""
 
-        def mark(lesson: Lesson) -> tuple[float, float]:
-            ends = twin.forward(lesson.sources)
-            return self.compare(ends, lesson.answers)[0], np.sum(ends[0].argmax(-1) == lesson.answers[0].argmax(-1))
+        def measure_batch(batch: Batch) -> tuple[float, float]:
+            outputs = network.forward(batch.sources)
+            right = np.sum(outputs[0].argmax(-1) == batch.targets[0].argmax(-1))
+            return self.compare(outputs, batch.targets)[0], right
 
-        loss, right = np.sum(list(in_parallel(mark, lessons)), axis=0) / sum(len(x.answers[0]) for x in lessons)
+        loss, right = np.sum(parallel_map(measure_batch, batches), axis=0) / sum(len(x.targets[0]) for x in batches)
         return float(loss), float(right)
 
 
-def coached(twin: Twin, curvatures: Sequence[Curvature], teacher: Teacher, samples: int) -> Twin | None:
-    """A trained copy, if there are labels enough and it does better on those that were kept back."""
+def train_on_labels(
+    network: FloatModel, fishers: Fishers, teacher: Teacher, samples: int, parameters: CompressionParameters = DEFAULTS
+) -> FloatModel | None:
+    """A trained copy, if there are labels enough and it does better on those that were held out."""
     samples = min(samples, teacher.pool_size)
-    if not teacher.has_labels or samples < _LEAST_SAMPLES:
+    if teacher.classifier is None or not teacher.has_labels or samples < _LEAST_SAMPLES:
         return None
-    labels, checks = _Labels(teacher, twin.logit_scales[twin.ends[0]]), teacher.held_out_labelled()
-    before, right = labels.marks(twin, checks)
+    loss = _CrossEntropy(teacher, teacher.classifier.beta, parameters.label_temperature)
+    checks = teacher.held_out_labelled()
+    before, right = loss.metrics(network, checks)
     if not _LEAST_AGREEMENT <= right <= _MOST_AGREEMENT:
         return None
     logger.info("Training on %s labelled samples", f"{samples:,}")
-    better = twin.copy()
-    tune(better, curvatures, labels, itertools.count(), samples, stride=_STRIDE)
-    after, _ = labels.marks(better, checks)
+    better = network.copy()
+    fishers = for_copy(fishers, network, better)
+    fine_tune(better, fishers, loss, itertools.count(), samples, parameters.label_step_scale, parameters=parameters)
+    after, _ = loss.metrics(better, checks)
     logger.debug("The loss on labels went from %.4f to %.4f", before, after)
     return better if after < before else None

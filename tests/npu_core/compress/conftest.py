@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from npu_core.compress.float_model.network import Twin
+from npu_core.compress.float_model.network import FloatModel
 from npu_core.compress.train.distil import Teacher
-from npu_core.compress.train.kfac import measure
+from npu_core.compress.train.kfac import estimate_fisher
 from npu_core.data import open_dataset
 from npu_core.graph import read_model
 from npu_core.graph.reference import ReferenceRunner
@@ -49,10 +49,10 @@ def noise(answers):
 
 @pytest.fixture
 def studied(data_for):
-    def study(model, **data):
-        twin, numbers = Twin(read_model(model)), itertools.count()
-        teacher = Teacher(twin.copy(), data_for(model, **data), most_samples=10_000, most_held_out=256)
-        curvatures = dict(zip(twin.layers, measure(twin, teacher, numbers, 96), strict=True))
-        return SimpleNamespace(twin=twin, teacher=teacher, numbers=numbers, curvatures=curvatures)
+    def study(model, task=None, **data):
+        network, numbers = FloatModel(read_model(model)), itertools.count()
+        teacher = Teacher(network.copy(), data_for(model, **data), task, most_samples=10_000, most_held_out=256)
+        fishers = estimate_fisher(network, teacher, numbers, 96)
+        return SimpleNamespace(network=network, teacher=teacher, numbers=numbers, fishers=fishers)
 
     return study

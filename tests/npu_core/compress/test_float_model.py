@@ -3,12 +3,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from npu_core.compress.float_model.network import Twin
-from npu_core.compress.float_model.windows import Window
+from npu_core.compress.float_model.network import FloatModel
+from npu_core.compress.float_model.windows import FloatWindow
 from npu_core.graph import read_model
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.graph.window import Window
 from tests.support.architectures import prelu
 from tests.support.builder import GraphBuilder
+from tests.support.expectation import expectation
 from tests.support.models import with_cpu_operator
 
 MIDDLES = {
@@ -31,8 +33,9 @@ MIDDLES = {
     "concatenation": lambda b, x: b.concatenate([x, x]),
     "nearest": lambda b, x: b.resize(x),
     "bilinear": lambda b, x: b.resize(x, method="BILINEAR", half_pixel=True),
+    "expectation": expectation,
     "inner softmax": lambda b, x: b.conv(b.unary("SOFTMAX", x), 4),
-    **{kind: lambda b, x, kind=kind: b.unary(kind, x) for kind in ("TANH", "HARD_SWISH", "LEAKY_RELU")},
+    **{kind: lambda b, x, kind=kind: b.unary(kind, x) for kind in ("TANH", "HARD_SWISH", "LEAKY_RELU", "GELU")},
 }
 
 
@@ -41,8 +44,8 @@ def around(middle, dtype=np.int8):
     return builder.build(MIDDLES[middle](builder, builder.conv(builder.input((1, 7, 6, 3)), 8)))
 
 
-def inputs_of(twin, count=3):
-    tensor = twin.graph.inputs[0]
+def inputs_of(network, count=3):
+    tensor = network.graph.inputs[0]
     return tensor.quantise(np.random.default_rng(0).normal(size=(count, *tensor.shape)))
 
 
@@ -52,24 +55,24 @@ def inputs_of(twin, count=3):
 )
 def test_follows_the_reference_kernels_but_for_rounding(middle, dtype):
     model = around(middle, dtype)
-    twin = Twin(read_model(model))
-    x, output = inputs_of(twin), twin.graph.outputs[0]
-    assert (twin.sources, twin.ends) == (twin.graph.inputs, [output])
+    network = FloatModel(read_model(model))
+    x, output = inputs_of(network), network.graph.outputs[0]
+    assert (network.sources, network.outputs) == (network.graph.inputs, [output])
     expected = output.dequantise(ReferenceRunner(model).run([x])[0])
-    assert np.abs(twin.forward([twin.sources[0].dequantise(x)])[0] - expected).max() < 3 * output.q.scale
+    assert np.abs(network.forward([network.sources[0].dequantise(x)])[0] - expected).max() < 3 * output.q.scale
 
 
 @pytest.mark.parametrize("middle", MIDDLES)
 def test_gradients_match_finite_differences(middle):
-    twin, tape = Twin(read_model(around(middle))), []
-    x, random = [twin.sources[0].dequantise(inputs_of(twin))], np.random.default_rng(1)
-    slope = random.normal(size=twin.forward(x, tape)[0].shape).astype(np.float32)
-    for layer, gradients in zip(twin.layers, twin.backward(tape, [slope], lambda _: 2), strict=True):
+    network, tape = FloatModel(read_model(around(middle))), []
+    x, random = [network.sources[0].dequantise(inputs_of(network))], np.random.default_rng(1)
+    slope = random.normal(size=network.forward(x, tape)[0].shape).astype(np.float32)
+    for layer, gradients in zip(network.layers, network.backward(tape, [slope], lambda _: 2), strict=True):
         gradient, start, totals = gradients.sum(axis=0), layer.matrix, []
         change = 2e-4 * (gradient / gradient.std() + random.normal(size=start.shape))
         for sign in (1, -1, 0):
             layer.update(start + sign * change)
-            totals.append(np.vdot(twin.forward(x)[0].astype(float), slope))
+            totals.append(np.vdot(network.forward(x)[0].astype(float), slope))
         assert (totals[0] - totals[1]) / 2 == pytest.approx(np.vdot(gradient, change), rel=0.03)
 
 
@@ -79,9 +82,7 @@ pairs = lambda low, high: st.tuples(st.integers(low, high), st.integers(low, hig
 @settings(max_examples=60, deadline=None, derandomize=True)
 @given(pairs(7, 10), pairs(1, 4), pairs(1, 3), pairs(1, 2), pairs(1, 70), st.booleans(), st.booleans())
 def test_the_three_products_of_a_window_agree(source, kernel, stride, dilation, depths, same, depthwise):
-    axes = zip(source, kernel, stride, dilation, strict=True)
-    result = tuple((n - 1 - (0 if same else (k - 1) * d)) // s + 1 for n, k, s, d in axes)
-    window, random = Window(source, result, kernel, stride, dilation, same), np.random.default_rng(0)
+    window, random = FloatWindow(Window(source, kernel, stride, dilation, same)), np.random.default_rng(0)
     depths = depths[:1] if depthwise else depths
     x, weights = (random.normal(size=s).astype("f") for s in ((2, *source, depths[0]), (np.prod(kernel), *depths)))
     y = window.convolve(window.pad(x), weights)
@@ -94,18 +95,18 @@ def test_the_three_products_of_a_window_agree(source, kernel, stride, dilation, 
 
 
 def test_an_unknown_operator_cuts_the_graph():
-    twin = Twin(read_model(with_cpu_operator()))
-    assert "left_in_float" in [tensor.name for tensor in twin.sources]
-    assert "real" in [tensor.name for tensor in twin.ends]
-    assert len(twin.layers) == 2
+    network = FloatModel(read_model(with_cpu_operator()))
+    assert "left_in_float" in [tensor.name for tensor in network.sources]
+    assert "real" in [tensor.name for tensor in network.outputs]
+    assert len(network.layers) == 2
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16])
 @pytest.mark.parametrize("middle", ["depthwise", "dense", "transposed"])
 def test_moved_weights_survive_export(middle, dtype, noise):
     model = around(middle, dtype)
-    twin = Twin(read_model(model))
-    assert noise(model, twin.export()) == 0
-    for layer in twin.layers:
+    network = FloatModel(read_model(model))
+    assert noise(model, network.export()) == 0
+    for layer in network.layers:
         layer.update(layer.matrix)
-    assert noise(model, twin.export()) < 2e-3
+    assert noise(model, network.export()) < 2e-3

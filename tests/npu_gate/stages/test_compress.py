@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 import npu_gate
+from npu_core.compress.compressor import Compressor
 from npu_gate import InputError, Settings
 from npu_gate.stages.compile import compile_model
 from npu_gate.workspace.accuracy import AccuracyEvaluator
@@ -73,10 +74,54 @@ def test_steps_back_if_the_compiled_file_loses_more(run, monkeypatch):
 
     monkeypatch.setattr("npu_gate.stages.compress.compile_model", differing)
     monkeypatch.setattr(AccuracyEvaluator, "measure", worse_when_compiled)
-    work, verdict = run(**settings, min_accuracy=1)  # a harmless change, so that the first result is not reused
+    work, verdict = run(**settings, skip_methods="gelu")  # a harmless change, so that the first result is not reused
     assert verdict.passed
     assert verdict.compression.methods
     assert work.uncompiled != bold.uncompiled
+
+
+def test_samples_that_shaped_the_weights_never_judge_them(run, saved, model, monkeypatch):
+    x, judged = labelled_samples(model, 128, 7)["x"], []
+    same = {"calibration": saved({"x": x}, "one.npz"), "evaluation": saved({"x": x[::-1]}, "other.npz")}
+    measure = AccuracyEvaluator.measure
+
+    def differing(work, context):
+        built = compile_model(work, context)
+        verification = built.history.verification.model_copy(update={"status": "differs"})
+        return replace(built, history=built.history.model_copy(update={"verification": verification}))
+
+    def worse_on_unseen_samples(self, model, *, compiled=False):
+        found = measure(self, model, compiled=compiled)
+        judged.append(len(self.data))
+        return replace(found, value=found.value - 50 * (compiled and len(self.data) < len(x)))
+
+    monkeypatch.setattr("npu_gate.stages.compress.compile_model", differing)
+    monkeypatch.setattr(AccuracyEvaluator, "measure", worse_on_unseen_samples)
+    work, verdict = run(**same, compress="max", minimise="flash", max_accuracy_drop=1, verify=True)
+    assert set(judged) == {64, 128}
+    assert len(verdict.compression.frontier) > 2
+    assert work.uncompiled == model
+    assert any("is optimistic" in note for note in work.history.notes)
+
+
+def test_a_search_that_was_killed_resumes(run, monkeypatch, caplog):
+    settings = {"compress": "max", "minimise": "flash", "max_accuracy_drop": 2, "skip_methods": "low_rank"}
+    version = Compressor.version
+
+    def evicted(self, *request):
+        if len(self.state.finished) == 2:
+            raise KeyboardInterrupt
+        return version(self, *request)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Compressor, "version", evicted)
+        run(**settings)
+    with caplog.at_level("INFO"):
+        work, verdict = run(**settings)
+    assert "Resuming the compression search after candidate 2" in caplog.text
+    assert work.prebuilt
+    assert verdict.accuracy.drop <= verdict.compression.drop_upper_bound <= 2
+    assert not any("low-rank" in point.label for point in verdict.compression.frontier)
 
 
 def test_fixed_targets_are_reported_by_layer(run):
@@ -91,6 +136,9 @@ def test_fixed_targets_are_reported_by_layer(run):
         ({"compress": "max", "max_accuracy_drop": 1, "calibration": None}, "--calibration"),
         ({"compress": "max", "sparsity": 0.5}, "contradicts"),
         ({"layers": ["conv"]}, "--layers"),
+        ({"training_effort": 2}, "--no-fine-tune"),
+        ({"skip_methods": "low-rnak"}, "low-rank"),
+        ({"skip_methods": "gelu", "sparsity": 0.5}, "steer the search"),
     ],
 )
 def test_contradictions_are_refused(run, settings, said):

@@ -17,4 +17,7 @@ class Compression(Record):
     fine_tuned: bool = False
     layers: tuple[CompressedLayer, ...] = ()
     frontier: tuple[Point, ...] = ()
+    drop_upper_bound: float | None = Field(
+        default=None, description="The chosen model's drop on other samples: a one-sided 80% confidence bound."
+    )
     shortfall: str | None = Field(default=None, description="What meeting the budgets would cost in accuracy.")

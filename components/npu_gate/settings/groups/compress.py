@@ -2,10 +2,16 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
+from npu_core.compress.parameters import Method
 from npu_core.support import units
-from npu_gate.settings.fields import Count, Group, Names, Option, choice
+from npu_gate.settings.fields import Count, Group, Names, Option, choice, spelt
+
+
+def _methods(names: tuple[str, ...]) -> tuple[str, ...]:
+    known = spelt(*map(str, Method))
+    return tuple(sorted({str(known(name.replace("_", "-"))) for name in names}))
 
 
 class CompressSettings(Group):
@@ -29,3 +35,11 @@ class CompressSettings(Group):
     fine_tune: Annotated[
         bool, Option("", "Let the compression search fine-tune, which takes minutes.", ("compress",))
     ] = True
+    training_effort: Annotated[
+        Annotated[float, BeforeValidator(units.parse_ratio), Field(gt=0, le=1000)],
+        Option("N", "Fine-tune N times as long as usual: 4, or 1/2.", ("compress",)),
+    ] = 1.0
+    skip_methods: Annotated[
+        Annotated[Names, AfterValidator(_methods)],
+        Option("NAMES", "Compression methods that the search must not use.", ("compress",), repeatable=True),
+    ] = ()
