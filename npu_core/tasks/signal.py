@@ -27,6 +27,9 @@ _GAP = 3.0  # slices whose deviations are further apart than this, with none bet
 _QUIET_RANGE, _QUIET_DEVIATION = 0.1, 0.02  # a probability that moves less decides nothing
 _SPARSE_SHARE = 0.1  # of a probability's range, which its deviation is below if it is sparse
 _CONSTANT_SHARE = 2e-6  # of a slice's mean: what rounding in float32 could account for
+#: Many like slices, such as a spectrum's bins, form a pattern. Where the samples hardly change it, errors are held
+#: against this share of the pattern's own variance.
+_PATTERN_SHARE = 0.02
 _MOST_DECIBELS = 200.0
 
 
@@ -125,7 +128,13 @@ class _OutputErrors:
             order = np.flatnonzero(chosen)[np.argsort(deviation[chosen], kind="stable")]
             apart = is_narrow | (deviation[order[1:]] > _GAP * deviation[order[:-1]])
             for members in np.split(order, np.flatnonzero(apart) + 1) if len(order) else ():
-                yield np.sort(members), 0.0, floor
+                pattern = _robust_variance(slices.mean[members]) if len(members) > _FEW_SLICES else 0.0
+                yield np.sort(members), _PATTERN_SHARE * pattern, floor
+
+
+def _robust_variance(values: Array) -> float:
+    """From the median absolute deviation, so that a few values of another size do not count."""
+    return float(1.4826 * np.median(np.abs(values - np.median(values)))) ** 2
 
 
 def _place(members: Array, axis: int) -> str:

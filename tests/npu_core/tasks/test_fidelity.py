@@ -83,3 +83,10 @@ def test_outputs_that_are_not_numbers_never_pass(tmp_path):
     assert measure_fidelity(task_for(tmp_path, graph_of((1, 3))), [values * np.nan], [values]).is_ruined
     with pytest.raises(InputError, match="not a number"):
         measured(tmp_path, values * np.nan, values)
+
+
+def test_a_spectrum_that_the_samples_hardly_change_is_held_to_its_pattern(tmp_path):
+    random = np.random.default_rng(0)
+    spectra = random.normal(-30, 6, 200) + random.normal(0, 0.05, (30, 200))
+    assert not measured(tmp_path, in_8_bits(spectra), spectra).fidelity.is_ruined
+    assert measured(tmp_path, spectra + random.normal(size=200), spectra).fidelity.is_ruined
