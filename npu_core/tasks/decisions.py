@@ -11,7 +11,7 @@ from npu_core.tasks.fidelity import ENOUGH_SAMPLES, PREPROCESSING, Closeness, Co
 from npu_core.tasks.outputs import Output
 from npu_core.tasks.score import Score
 
-_FLOOR = 93.0
+_FLOOR = 95.0
 _STEP = 1 / 256  # of an 8-bit probability: classes nearer than this are tied
 _LEAST_EDGE = 0.05  # of the edge over a random guess, for samples that nearly all get the same answer
 

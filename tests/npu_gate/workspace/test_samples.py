@@ -9,7 +9,8 @@ from npu_gate.pipeline.build import open_context
 from npu_gate.report.model.accuracy import Accuracy
 from tests.support.tasks import real
 
-COCO = """{"images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 8}], "categories": [{"id": 5, "name": "cat"}],
+COCO = """{"images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 8}],
+"categories": [{"id": 5, "name": "cat"}],
 "annotations": [{"id": 1, "image_id": 1, "category_id": 5, "bbox": [2, 2, 4, 4]}]}"""
 
 
