@@ -1,6 +1,8 @@
 """The names of a model's classes, and labels that are given by name."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -60,8 +62,9 @@ def index_classes(
     if all(map(_is_index, names)) and not set(names) <= set(class_names):
         return {name: int(name) for name in names}, tuple(class_names)
     if not class_names:
-        if len({_key(name) for name in names}) < len(names):
-            raise InputError(f"{path} spells one class in several ways: {', '.join(names[:12])}. Give --class-names.")
+        spellings = Counter(map(_key, names))
+        if alike := [repr(name) for name in names if spellings[_key(name)] > 1]:
+            raise InputError(f"{path} spells a class in several ways: {', '.join(alike[:6])}. Give --class-names.")
         return {name: index for index, name in enumerate(names)}, tuple(names)
     places: dict[str, list[int]] = {}
     for index, name in enumerate(class_names):
@@ -84,4 +87,4 @@ def _plain(name: str) -> str:
 
 
 def _key(name: str) -> str:
-    return _plain(name).casefold().replace("_", " ")
+    return re.sub(r"[\s_\0]+", " ", unicodedata.normalize("NFKC", name)).strip(' ."').casefold()

@@ -4,7 +4,7 @@ import csv
 import math
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -39,13 +39,15 @@ class TableSource(Source):
         self._has_header = _is_header(first)
         self._names = first if self._has_header else [str(number + 1) for number in range(len(first))]
         self._labels = _label_columns(path, self._names, options.label_columns)
-        self._features = [
-            column
-            for column, name in enumerate(self._names)
-            if column not in self._labels and not _NOT_A_FEATURE.fullmatch(name.lower())
-        ]
         self.choices = (self._labels, self._window)
-        rows = self._scan()
+        rows, filled, numeric = self._scan()
+        others = [c for c in filled if c not in self._labels and not _NOT_A_FEATURE.fullmatch(self._names[c].lower())]
+        self._features = [column for column in others if column in numeric]
+        if texts := [self._names[column] for column in others if column not in numeric]:
+            self.unread_labels = (
+                f"{path} has text in column {texts[0]}. If that is the labels, name it with --label-columns. "
+                "If not, remove it."
+            )
         self._targets = self._as_targets(rows, options) if self._labels and rows else None
         self._starts = self._window_starts(len(rows))
         self.count = len(self._starts)
@@ -69,7 +71,8 @@ class TableSource(Source):
     def _misfit(self, wanted: Shape) -> str:
         count, size = len(self._features), math.prod(wanted)
         names = ", ".join(self._names[column] for column in self._features[:8]) + ", ..." * (count > 8)
-        remedy = "Name the columns of labels with --label-columns, and remove any others that the model does not take."
+        remedy = "Name the columns of labels with --label-columns, and leave only those that the model takes."
+        remedy += " Columns that are named like a time or an id are left out."
         if 0 < count <= size and size % count == 0:
             remedy = f"If consecutive rows make one sample, give --window {size // count}."
         return f"{self.path} has {count} columns of values ({names}), but the model's input is {list(wanted)}. {remedy}"
@@ -85,35 +88,41 @@ class TableSource(Source):
         with reading(self.path, _KIND), self.path.open(encoding="utf-8-sig", newline="") as file:
             reader = csv.reader(file, delimiter=self._delimiter, skipinitialspace=True)
             for number, row in enumerate(reader):
-                cells = [cell.strip() for cell in row]
+                cells = [cell.strip().replace("−", "-") for cell in row]
                 while cells and not cells[-1]:
                     cells.pop()
                 if cells and cells[0].startswith("#") and number == 0 and len(cells) > 1:  # as numpy.savetxt writes it
                     cells[0] = cells[0].lstrip("# ")
-                if cells and not cells[0].lower().startswith(("#", "sep=")):
+                if cells and not cells[0].lower().startswith(("# ", "sep=") if len(cells) > 1 else ("#", "sep=")):
                     yield reader.line_num, cells
 
     def _rows(self) -> Iterator[Row]:
         lines = self._lines()
         header = next(lines, (0, []))[1] if self._has_header else None
         for number, cells in lines:
-            if len(cells) != len(self._names):
+            if len(cells) > len(self._names):
                 raise InputError(
                     f"Line {number} of {self.path} has {len(cells)} values, but the first line has {len(self._names)}. "
-                    "Start the file with its header or its first sample, and give every row a value in each column."
+                    "Start the file with its header or its first sample."
                 )
             if cells != header:  # logs that were joined repeat it
-                yield number, cells
+                yield number, cells + [""] * (len(self._names) - len(cells))
 
-    def _scan(self) -> list[Row]:
-        """The cells of the labels. A comma in a number is a decimal mark, if some number shows that it must be."""
+    def _scan(self) -> tuple[list[Row], list[int], set[int]]:
+        """The cells of the labels, the columns that hold anything, and those that hold a number.
+
+        A comma in a number is a decimal mark, if some number shows that it must be.
+        """
         rows, doubtful, has_points, has_commas = [], None, False, False
+        empty, unknown = set(range(len(self._names))), set(range(len(self._names)))
+        used = [c for c, name in enumerate(self._names) if not _NOT_A_FEATURE.fullmatch(name.lower())]
         for number, cells in self._rows():
             rows.append((number, [cells[column] for column in self._labels]))
-            values = [cells[column] for column in chain(self._features, self._labels)]
-            text = "\n".join(values)
-            has_points |= "." in text and any("." in value and _NUMBER.fullmatch(value) for value in values)
-            for value in filter(_NUMBER.fullmatch, values) if "," in text and not (has_commas and doubtful) else ():
+            empty -= {column for column in empty if cells[column]}
+            unknown -= {column for column in unknown if _NUMBER.fullmatch(cells[column])}
+            values = [cells[column] for column in used]
+            has_points = has_points or any("." in value and _NUMBER.fullmatch(value) for value in values)
+            for value in () if has_commas or "," not in "".join(values) else filter(_NUMBER.fullmatch, values):
                 doubtful = doubtful or ((number, value) if "," in value else None)
                 has_commas |= "," in value and not _COULD_BE_GROUPED.fullmatch(value)
         if doubtful and (has_points or not has_commas):
@@ -121,7 +130,8 @@ class TableSource(Source):
                 f"The comma in {doubtful[1]!r}, on line {doubtful[0]} of {self.path}, could be a decimal mark or could "
                 "group thousands. Write decimals with a point, and no marks between thousands."
             )
-        return rows
+        columns = range(len(self._names))
+        return rows, [column for column in columns if column not in empty], set(columns) - unknown
 
     def _numbers(self, row: Row, columns: Sequence[int]) -> list[float]:
         number, cells = row
@@ -151,7 +161,9 @@ class TableSource(Source):
         """Windows do not overlap, nor span a change of class. A regressor's target is that of the last row."""
         targets, edges = self._targets, [0, rows]
         if targets is not None and self._window > 1 and (targets % 1 == 0).all():
-            edges[1:1] = np.flatnonzero(np.diff(targets.reshape(rows, -1), axis=0).any(axis=1)) + 1
+            changes = np.flatnonzero(np.diff(targets.reshape(rows, -1), axis=0).any(axis=1)) + 1
+            if self.class_names or len(changes) * self._window < rows:  # not a count that changes all the time
+                edges[1:1] = changes
         runs = pairwise(edges)
         return np.concatenate([np.arange(start, stop - self._window + 1, self._window) for start, stop in runs])
 
