@@ -38,7 +38,7 @@ class YoloSource(ImageSource):
             has_keypoints,
         )
         self.files, self.class_names, self._named = [*labels, *self._labels.values()], tuple(names), len(names)
-        self._indices = None
+        self.choices, self._indices = (tuple(names), has_keypoints), None
         if names and options.class_names and options.class_names != tuple(names):
             indices, self.class_names = index_classes(names, options.class_names, path)
             self._indices = np.array([indices[name] for name in names])

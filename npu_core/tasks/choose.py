@@ -47,7 +47,7 @@ def choose_task(graph: Graph, data: Dataset | None, options: TaskOptions, *, str
         is_classifier = options.task == "classify" or describe_outputs(graph)[0].kind == "softmax"
         known = choose_task(graph, data if is_classifier else None, replace(options, metric=None), strict=False)
         return Custom(UserFunction(options.metric, "--metric"), known)
-    unlabelled, labelled = _Chooser(graph, None, options), _Chooser(graph, data, options)
+    unlabelled, labelled = _Chooser(graph, None, options), _Chooser(graph, data, options, strict)
     try:
         task = labelled.task()
     except InputError:
@@ -67,7 +67,8 @@ def choose_task(graph: Graph, data: Dataset | None, options: TaskOptions, *, str
 
 
 class _Chooser:
-    def __init__(self, graph: Graph, data: Dataset | None, options: TaskOptions) -> None:
+    def __init__(self, graph: Graph, data: Dataset | None, options: TaskOptions, strict: bool = True) -> None:
+        self.strict = strict
         self.graph, self.data, self.options, self.outputs = graph, data, options, describe_outputs(graph)
         self.annotation = data.annotation if data else None
         self.has_labels = data is not None and data.has_labels
@@ -89,11 +90,13 @@ class _Chooser:
         first, targets = self.outputs[0], self.targets
         if self.annotation or postprocess_of(self.graph):
             return "segment" if self.annotation == "masks" else "detect"
-        is_single = len(self.outputs) == 1
+        is_single, takes_images = len(self.outputs) == 1, len(self.graph.inputs[0].shape) == 4
         if targets is None:
-            return "classify" if is_single and first.kind == "softmax" and len(first.axes) == 1 else None
+            is_map = takes_images and len(first.axes) == 3
+            is_choice = is_single and first.kind == "softmax" and (is_map or len(first.axes) == 1)
+            return ("segment" if is_map else "classify") if is_choice else None
         axes, whole = without_ones(targets.shape[1:]), is_whole(targets)
-        choice = "segment" if len(axes) >= 2 else "classify"
+        choice = "segment" if len(axes) >= 2 and takes_images else "classify"
         if is_single and math.prod(axes) != first.size and whole:
             if len(axes) == 0 and self._is_autoencoder and not first.is_probability and targets.max() <= 1:
                 raise self._doubt("classes, or the reconstruction of an autoencoder", "classify", "anomaly")
@@ -106,7 +109,7 @@ class _Chooser:
             return "regress"
         is_yes_or_no = whole and targets.min() >= 0 and targets.max() <= 1
         if first.kind == "softmax" or (first.kind == "sigmoid" and (is_yes_or_no or whole)):
-            return "segment" if len(axes) >= 3 or (first.kind == "sigmoid" and len(axes) == 2) else "classify"
+            return choice if len(axes) >= 3 or first.kind == "sigmoid" else "classify"
         if len(axes) == 1 and is_one_hot(targets.reshape(len(targets), -1)):
             return "classify"
         if is_yes_or_no:
@@ -188,7 +191,15 @@ class _Chooser:
             )
         if targets is not None and (targets.ndim != 3 or targets.shape[2] != 5 or targets[..., 1:].max() > 1.5):
             raise self._unsuited("detect")
-        return Detect(self.outputs, open_head(head, self.graph))
+        task = Detect(self.outputs, open_head(head, self.graph))
+        if self.data and self.has_labels and task.head.classes:
+            named = len(self.data.class_names) or task.head.classes
+            if named > task.head.classes or (named < task.head.classes and not self.strict):
+                raise InputError(
+                    f"{self.data.path} has {named} classes, but --head {head} finds {task.head.classes} in the model's "
+                    f"outputs, {listed(self.outputs)}. Check --head, and that the data is labelled as the model's was."
+                )
+        return task
 
     def _labels(self) -> str:
         assert self.data is not None

@@ -25,6 +25,7 @@ _MOST_SLICES = 4096
 _LEAST_VALUES = 8  # a slice with fewer has no variance to speak of
 _GAP = 3.0  # slices whose deviations are further apart than this, with none between them, are different quantities
 _QUIET_RANGE, _QUIET_DEVIATION = 0.1, 0.02  # a probability that moves less decides nothing
+_PROBABLE_DEVIATION = 0.05  # so that an error of a hundredth in a probability is never a ruin
 _SPARSE_SHARE = 0.1  # of a probability's range, which its deviation is below if it is sparse
 _CONSTANT_SHARE = 2e-6  # of a slice's mean: what rounding in float32 could account for
 #: Many like slices, such as a spectrum's bins, form a pattern. Where the samples hardly change it, errors are held
@@ -124,12 +125,17 @@ class _OutputErrors:
         for chosen, least_variance, floor in classes:
             if chosen.any():
                 yield np.flatnonzero(chosen), least_variance, floor
-        for chosen, floor in ((sparse, _SPARSE_FLOOR), (~(quiet | sparse | constant | dormant), _FLOOR)):
+        kinds = [
+            (sparse, 0.0, _SPARSE_FLOOR),
+            (probable & ~quiet & ~sparse, _PROBABLE_DEVIATION**2, _FLOOR),
+            (~(probable | constant | dormant), 0.0, _FLOOR),
+        ]
+        for chosen, least_variance, floor in kinds:
             order = np.flatnonzero(chosen)[np.argsort(deviation[chosen], kind="stable")]
             apart = is_narrow | (deviation[order[1:]] > _GAP * deviation[order[:-1]])
             for members in np.split(order, np.flatnonzero(apart) + 1) if len(order) else ():
                 pattern = _robust_variance(slices.mean[members]) if len(members) > _FEW_SLICES else 0.0
-                yield np.sort(members), _PATTERN_SHARE * pattern, floor
+                yield np.sort(members), max(_PATTERN_SHARE * pattern, least_variance), floor
 
 
 def _robust_variance(values: Array) -> float:

@@ -9,8 +9,20 @@ from npu_gate.checks.measurement import Measurement
 from npu_gate.checks.proof import Finding, Proof
 from npu_gate.report import model as report
 from npu_gate.settings import Settings
+from npu_gate.workspace.artifact import ModelArtifact
+from npu_gate.workspace.context import Context
 
 _Z_95 = 1.96
+
+
+def check_evaluation(artifact: ModelArtifact, context: Context) -> None:
+    """Refuses labels, a task or budgets that do not suit the model, so that no slow stage runs first."""
+    if context.evaluation and "accuracy" not in context.settings.waived:
+        from npu_gate.workspace.accuracy import AccuracyEvaluator
+
+        evaluator = AccuracyEvaluator(context, context.evaluation, artifact)
+        evaluator.data.check_inputs(evaluator.inference.graph)
+        _ = evaluator.task
 
 
 def _prove(evidence: Evidence, draft: report.Report) -> Finding | None:

@@ -26,7 +26,9 @@ def _prove(evidence: Evidence, draft: report.Report) -> Finding | None:
     if evidence.mismatches or not measured.is_changed:
         return None
     evaluation = accuracy = measured.evaluation
-    if accuracy is None or accuracy.samples < _ENOUGH_SAMPLES:
+    if measured.is_judged_on_calibration and (held_back := measured.held_back):
+        accuracy = held_back  # a repair may have learnt the others
+    elif accuracy is None or accuracy.samples < _ENOUGH_SAMPLES:
         accuracy = max(filter(None, (evaluation, measured.held_back)), key=lambda found: found.samples, default=None)
     if accuracy is None or accuracy.samples < _LEAST_SAMPLES:
         raise InputError(_no_samples(evidence))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from weakref import finalize
 
 from npu_core.graph import read_model, write_model
-from npu_core.graph.compare import same_outputs
+from npu_core.graph.compare import interface_difference, same_outputs
 from npu_core.graph.edges import drop_float_edges
 from npu_gate.checks.evidence import Evidence
 from npu_gate.report import model as report
@@ -47,6 +47,11 @@ class Measurement:
         """On the evaluation data, if there is any."""
         return self.evaluator.measure(self.model, compiled=self.is_compiled) if self.context.evaluation else None
 
+    @property
+    def is_judged_on_calibration(self) -> bool:
+        calibration, evaluation = self.context.calibration, self.context.evaluation
+        return bool(calibration and evaluation and calibration.digest == evaluation.digest)
+
     @cached_property
     def held_back(self) -> "Accuracy | None":
         """On the calibration samples that no stage learns from, if there are any."""
@@ -78,5 +83,7 @@ def _are_same_function(first: bytes, second: bytes) -> bool:
     models = [read_model(first), read_model(second)]
     for model in models:
         drop_float_edges(model.graph)
+    if interface_difference(*(model.graph for model in models)):
+        return False
     one, other = map(write_model, models)
     return one == other or same_outputs(one, other, _PROBES)

@@ -131,6 +131,14 @@ class AccuracyEvaluator:
         )
 
     def _measure(self, model: bytes, compiled: bool) -> Accuracy:
+        try:
+            return self._compare(model, compiled, self._truths())
+        except InputError:
+            if not (self._is_calibration and self.task.metrics):
+                raise
+        return self._compare(model, compiled, repeat(None))  # its labels may well be for another model
+
+    def _compare(self, model: bytes, compiled: bool, truths: Iterator[Truth]) -> Accuracy:
         log.info(
             "Measuring %s on %s samples", "fidelity" if self._is_calibration else "accuracy", f"{len(self.data):,}"
         )
@@ -139,7 +147,7 @@ class AccuracyEvaluator:
         ours = inference.original_outputs() if is_original else inference.outputs(model, compiled=compiled)
         theirs = repeat(None) if is_original or self.original is None else inference.original_outputs()
         inputs = inference.inputs() if self.task.needs_inputs else repeat([])
-        for outputs, original, truth, fed in zip(ours, theirs, self._truths(), inputs, strict=False):
+        for outputs, original, truth, fed in zip(ours, theirs, truths, inputs, strict=False):
             comparison.add(outputs, original or outputs, truth, fed)
         return comparison.accuracy()
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import is_
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -50,7 +51,7 @@ class Head(ABC):
     def __init__(self, graph: Graph) -> None:
         self.shapes = [tuple(tensor.shape) for tensor in graph.outputs]
         self._input = tuple(graph.inputs[0].shape)
-        self._recent: list[tuple[Array, list[Boxes]]] = []
+        self._recent: list[tuple[Sequence[Array], list[Boxes]]] = []
 
     @property
     def input_size(self) -> Array:
@@ -69,10 +70,10 @@ class Head(ABC):
 
     def detections(self, outputs: Sequence[Array]) -> list[Boxes]:
         """For each sample of a batch. Accuracy and fidelity ask for the same two batches in turn, so those are kept."""
-        found = next((found for first, found in self._recent if first is outputs[0]), None)
+        found = next((found for arrays, found in self._recent if all(map(is_, arrays, outputs))), None)
         if found is None:
             found = [self.decode(sample) for sample in zip(*outputs, strict=True)]
-            self._recent = [*self._recent[-1:], (outputs[0], found)]
+            self._recent = [*self._recent[-1:], (tuple(outputs), found)]
         return found
 
     def fits(self, found: Boxes, truth: Boxes) -> Array:
