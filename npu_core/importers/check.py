@@ -118,6 +118,6 @@ def _noise(source: SourceInput, port: Port, random: np.random.Generator, positiv
         low, high = (ends.min, ends.max) if source.dtype.itemsize == 1 else (0, 1)  # wider integers are indices
         return random.integers(low, high, port.shape, source.dtype, endpoint=True)
     if port.grid:
-        low, high = port.grid.bounds
-        return np.asarray(random.triangular(low, (low + high) / 2, high, port.shape), source.dtype)
+        least, most = port.grid.bounds
+        return np.asarray(random.triangular(least, (least + most) / 2, most, port.shape), source.dtype)
     return np.asarray(random.uniform(0.1, 1, port.shape) if positive else random.normal(size=port.shape), source.dtype)

@@ -101,6 +101,8 @@ def _input(out: Lowering, source: SourceInput, shape: Shape, is_nchw: bool) -> V
 def _output(out: Lowering, result: Any, graph: Graph) -> Tensor:
     if not isinstance(result, View):
         values = np.atleast_1d(result)
+        if values.dtype.kind not in "fiub" or not values.size:
+            raise InputError("An output of the model is empty, or is not a tensor.")
         return out.constant(values, np.float32 if values.dtype.kind == "f" else np.int32)
     out.layer = result.tensor
     try:

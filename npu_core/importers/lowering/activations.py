@@ -11,12 +11,12 @@ from npu_core.importers.lowering.elementwise import (
     MASKED,
     activate,
     add,
-    divide,
     erf_of,
     maximum,
     minimum,
     multiply,
     pointwise,
+    softplus,
     subtract,
 )
 from npu_core.importers.lowering.layout import as_rows
@@ -64,15 +64,6 @@ def elu(x: Value, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1
     """`scale × x` above zero, and `scale × alpha × (exp(input_scale × x) − 1)` below."""
     curve = multiply(activate("ELU", multiply(x, input_scale)), scale * alpha)
     return add(curve, multiply(activate("RELU", x), scale * (1 - alpha * input_scale)))
-
-
-def softplus(x: Value, beta: float = 1.0) -> Value:
-    """In a form whose every step has a narrow range."""
-
-    def emit(view: Value) -> Value:
-        return subtract(activate("RELU", view), activate("LOG", activate("LOGISTIC", activate("ABS", view))))
-
-    return divide(pointwise(lambda array: np.logaddexp(array, 0), emit, multiply(x, beta)), beta)
 
 
 def mish(x: Value) -> Value:

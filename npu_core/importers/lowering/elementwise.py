@@ -16,7 +16,17 @@ from npu_core.graph import Array, Tensor
 from npu_core.graph.options import make_options
 from npu_core.importers.lowering.layout import arranged, compact, is_whole, layout_of, storage_order, store, view_of
 from npu_core.importers.lowering.movement import broadcast, reshape
-from npu_core.importers.lowering.view import Lowering, Origin, Value, View, as_value, checked_shape, constant
+from npu_core.importers.lowering.view import (
+    Lowering,
+    Origin,
+    Unsupported,
+    Value,
+    View,
+    as_value,
+    checked_shape,
+    computed,
+    constant,
+)
 
 MASKED = -1e4
 """Adding this or less to a score takes it out of a softmax."""
@@ -94,7 +104,16 @@ def recognise(root: View, samples: Array) -> View | None:
     for name, expected in _SAMPLES.items():
         if same_curve(samples, expected):
             return _apply(name, root)
-    return None
+    return computed(_softplus(root)) if same_curve(samples, np.logaddexp(_PROBES, 0)) else None
+
+
+def softplus(x: Value, beta: float = 1.0) -> Value:
+    return divide(pointwise(lambda array: np.logaddexp(array, 0), _softplus, multiply(x, beta)), beta)
+
+
+def _softplus(x: View) -> Value:
+    """In a form whose every step has a narrow range."""
+    return _binary("SUB", _apply("RELU", x), _apply("LOG", _apply("LOGISTIC", _apply("ABS", x))))
 
 
 def _apply(name: str, x: View, options: Any = None) -> View:
@@ -183,7 +202,9 @@ def power(base: Any, exponent: Any) -> Value:
     def emit(x: Value, y: Value) -> Value:
         if isinstance(y, View):
             return activate("EXP", multiply(y, np.log(constant(x, "the base of a computed exponent"))))
-        degree = float(constant(np.unique(y)).item())
+        if len(np.unique(y)) > 1:
+            raise Unsupported("its elements have different exponents")
+        degree = float(y.flat[0])
         if degree == -0.5:
             return activate("RSQRT", x)
         if degree < 0:

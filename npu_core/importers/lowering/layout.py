@@ -18,7 +18,7 @@ NHWC: Layout = (0, 2, 3, 1)
 def offsets(index: Array, axis: int) -> Array:
     """How the position in the tensor changes along one axis, from the first element."""
     line: Array = index[tuple(slice(None) if each == axis else 0 for each in range(index.ndim))]
-    return line.astype(np.int64) - line[0]
+    return np.asarray(line - line[0], np.int64)
 
 
 def storage_order(x: View, including: Sequence[int] = ()) -> list[int]:

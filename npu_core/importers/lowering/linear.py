@@ -30,7 +30,7 @@ def dense(x: Value, axis: int, weights: Array, bias: Array | None = None) -> Val
     checked_shape([x.size // max(x.shape[axis], 1), len(weights)])
     offsets = np.zeros(len(weights), np.float32) if bias is None else np.broadcast_to(bias, len(weights))
     if not isinstance(x, View):
-        return np.moveaxis(np.moveaxis(x, axis, -1) @ weights.T + offsets, -1, axis)
+        return np.asarray(np.moveaxis(np.moveaxis(x, axis, -1) @ weights.T + offsets, -1, axis))
     out, rows = x.out, as_rows(x, axis, spare_columns=True)
     *outer, width = rows.tensor.shape
     weights = spread(weights, rows.columns, width)

@@ -72,8 +72,8 @@ def arg_max(x: Value, axis: int, keep: bool) -> Value:
 
 
 def cumulative_sum(x: Value, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    size = x.shape[axis]
-    lower = np.tri(*checked_shape([size, size]), -int(exclusive), dtype=np.float32 if isinstance(x, View) else x.dtype)
+    size, _ = checked_shape([x.shape[axis]] * 2)
+    lower = np.tri(size, size, -int(exclusive))
     result = dense(x, axis, lower.T if reverse else lower)
     return result if isinstance(x, View) else constant(result).astype(x.dtype)
 

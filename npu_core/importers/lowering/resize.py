@@ -69,7 +69,7 @@ class Sampling:
 
     def _filter(self, distance: Array) -> Array:
         if self.mode == "linear":
-            return np.maximum(1 - distance, 0)
+            return np.asarray(np.maximum(1 - distance, 0))
         a = self.cubic_coefficient  # Keys's cubic convolution kernel
         near, far = np.polyval([a + 2, -a - 3, 0, 1], distance), a * np.polyval([1, -5, 8, -4], distance)
         return np.select([distance <= 1, distance < 2], [near, far])
@@ -97,7 +97,7 @@ def _on_npu(x: View, matrices: Mapping[int, Array]) -> View | None:
         pairs = list(zip(sizes, lengths, strict=True))
         return any(all(length - less == factor * (size - less) for size, length in pairs) for factor in factors)
 
-    choices = (
+    choices: tuple[tuple[bool, Sampling, dict[str, bool]], ...] = (
         (sizes == (1, 1) or grows_by(_NPU_FACTORS), Sampling("nearest", "asymmetric"), {}),
         (grows_by((2,)), Sampling("linear"), {"halfPixelCenters": True}),
         (grows_by(_NPU_FACTORS), Sampling("linear", "asymmetric"), {}),

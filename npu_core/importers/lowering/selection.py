@@ -44,7 +44,7 @@ def where(condition: Any, a: Any, b: Any) -> Value:
     chosen = constant(condition, "the condition").astype(bool)
     shape = checked_shape(np.broadcast_shapes(chosen.shape, a.shape, b.shape))
     if not isinstance(a, View) and not isinstance(b, View):
-        return np.where(chosen, a, b)
+        return np.asarray(np.where(chosen, a, b))
     if chosen.all() or not chosen.any():
         return broadcast(a if chosen.all() else b, shape)
     if not isinstance(a, View):

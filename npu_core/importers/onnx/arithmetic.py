@@ -19,6 +19,7 @@ from npu_core.importers.lowering.elementwise import (
     multiply,
     power,
     prelu,
+    softplus,
     subtract,
 )
 from npu_core.importers.lowering.reduction import reduce
@@ -114,7 +115,7 @@ _OPERATORS: dict[str, Callable[..., Value]] = {
     "Selu": lambda x, alpha=1.6732632, gamma=1.050701: activations.elu(x, alpha, gamma),
     "Sigmoid": partial(activate, "LOGISTIC"),
     "Softmax": _over_axis(activations.softmax),
-    "Softplus": lambda x: activations.softplus(x),
+    "Softplus": lambda x: softplus(x),
     "Softsign": lambda x: divide(x, add(activate("ABS", x), 1.0)),
     "Sqrt": lambda x: power(x, 0.5),
     "Sub": subtract,

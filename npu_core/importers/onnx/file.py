@@ -38,7 +38,7 @@ def damaged(path: Path, fault: object) -> InputError:
 
 def _parse(path: Path, data: bytes) -> onnx.ModelProto:
     try:
-        model = onnx.ModelProto.FromString(data)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError as error:
         raise damaged(path, "it cannot be parsed") from error
     if not model.HasField("graph") or not model.opset_import:

@@ -9,7 +9,7 @@ from npu_core.importers.lowering import linear, movement
 from npu_core.importers.lowering.quantisation import cast, dequantise, quantise
 from npu_core.importers.lowering.view import Value, View, constant
 from npu_core.importers.onnx import arithmetic, layers
-from npu_core.importers.onnx.tensors import numpy_type
+from npu_core.importers.onnx.tensors import numpy_type, with_optional
 
 
 def _type_of(x: Value) -> np.dtype[Any]:
@@ -49,14 +49,14 @@ def _requantised(result: Value, scale: Value, zero_point: Value | None, like: Va
 
 
 def _conv(*inputs: Any, **attributes: Any) -> Value:
-    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, b = (*inputs, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, y_scale, y_zero, b = with_optional(inputs, 9)
     bias = None if b is None else constant(b, "its bias") * (constant(x_scale) * constant(w_scale)).ravel()
     result = layers.conv(dequantise(x, x_scale, x_zero), dequantise(w, w_scale, w_zero, 0), bias, **attributes)
     return _requantised(result, y_scale, y_zero, x)
 
 
 def _gemm(*inputs: Any, alpha: float = 1.0, transA: int = 0, transB: int = 0) -> Value:
-    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = (*inputs, None, None, None)[:9]
+    a, a_scale, a_zero, b, b_scale, b_zero, c, y_scale, y_zero = with_optional(inputs, 9)
     bias = None if c is None else constant(c, "its bias") * (constant(a_scale) * constant(b_scale)).ravel()
     reals = dequantise(a, a_scale, a_zero), dequantise(b, b_scale, b_zero, 0 if transB else 1)
     result = layers.gemm(*reals, bias, alpha=alpha, beta=alpha, transA=transA, transB=transB)
@@ -67,7 +67,7 @@ def _around(function: Callable[..., Value], operands: int) -> Callable[..., Valu
     """The inputs are each operand with its scale and zero point, then the result's scale and zero point."""
 
     def apply(*inputs: Any, channels_last: int = 0, **attributes: Any) -> Value:
-        given = (*inputs, None)
+        given = with_optional(inputs, 3 * operands + 2)
         reals = [
             dequantise(given[place], given[place + 1], given[place + 2], -1) for place in range(0, 3 * operands, 3)
         ]

@@ -39,9 +39,9 @@ def read_onnx(path: Path) -> SourceModel:
             model = inliner.inline_local_functions(model)
         body = _block(model.graph, opset or _OLDEST_OPSET)
         inputs = [_input(value) for value in model.graph.input if value.name not in body.values]
+        names = [_text(value.name) for value in model.graph.output]
     except (ValueError, TypeError, KeyError, RuntimeError, onnx.checker.ValidationError) as error:
         raise damaged(path, error) from error
-    names = [_text(value.name) for value in model.graph.output]
     return SourceModel(inputs, body, names, DIALECT, partial(open_oracle, model, [each.name for each in inputs]))
 
 

@@ -10,6 +10,7 @@ from npu_core.graph import Array
 from npu_core.importers.lowering import recurrent
 from npu_core.importers.lowering.movement import stack, swap_axes, take, transpose
 from npu_core.importers.lowering.view import Unsupported, Value, constant, integers
+from npu_core.importers.onnx.tensors import with_optional
 
 
 def _layer(
@@ -62,7 +63,7 @@ def _lstm(
     *inputs: Any, activations: Sequence[str] | None = None, input_forget: int = 0, **attributes: Any
 ) -> list[Value]:
     _require_usual(activations, ("sigmoid", "tanh", "tanh"))
-    *usual, peepholes = (*inputs, *[None] * 8)[:8]
+    *usual, peepholes = with_optional(inputs, 8)
     if input_forget or (peepholes is not None and constant(peepholes).any()):
         raise Unsupported("it has peepholes or coupled gates")
     return _layer(recurrent.lstm_cell, (0, 2, 3, 1), *usual, **attributes)
@@ -73,14 +74,14 @@ def _gru(
 ) -> list[Value]:
     _require_usual(activations, ("sigmoid", "tanh"))
     cell = partial(recurrent.gru_cell, reset_first=not linear_before_reset)
-    return _layer(cell, (1, 0, 2), *(*inputs, *[None] * 6)[:6], **attributes)
+    return _layer(cell, (1, 0, 2), *with_optional(inputs, 6), **attributes)
 
 
 def _rnn(*inputs: Any, activations: Sequence[str] = ("Tanh",), **attributes: Any) -> list[Value]:
     name = "relu" if activations[0].lower() == "relu" else "tanh"
     _require_usual(activations, [name])
     return _layer(
-        partial(recurrent.simple_cell, activation=name.upper()), (0,), *(*inputs, *[None] * 6)[:6], **attributes
+        partial(recurrent.simple_cell, activation=name.upper()), (0,), *with_optional(inputs, 6), **attributes
     )
 
 

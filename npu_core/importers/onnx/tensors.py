@@ -1,7 +1,7 @@
 """ONNX's operators on shapes, constants and the arrangement of tensors. Parameters have the specification's names."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,11 @@ def numpy_type(code: int) -> np.dtype[Any]:
     if "float" in dtype.name:
         return dtype if dtype == np.float64 else np.dtype(np.float32)
     return dtype if dtype.kind != "V" else np.dtype(np.uint8 if dtype.name.startswith("u") else np.int8)
+
+
+def with_optional(inputs: Sequence[Any], count: int) -> list[Any]:
+    """A node's inputs, with None for the optional ones that it leaves off the end."""
+    return [*inputs, *[None] * (count - len(inputs))]
 
 
 def _constant(**attributes: Any) -> Array:
@@ -163,7 +168,7 @@ SHAPES: dict[str, Callable[..., Any]] = {
 
 OTHERS: dict[str, Callable[..., Any]] = {
     "Constant": _constant,
-    "ConstantOfShape": lambda shape, value=None: movement.full(shape, np.float32(0) if value is None else value),
+    "ConstantOfShape": lambda shape, value=0.0: movement.full(shape, value),
     "If": _branch,
     "Pad": _pad,
     "ScatterElements": _scatter_elements,

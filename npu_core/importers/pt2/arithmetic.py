@@ -17,6 +17,7 @@ from npu_core.importers.lowering.elementwise import (
     multiply,
     power,
     prelu,
+    softplus,
     subtract,
 )
 from npu_core.importers.lowering.quantisation import cast, dequantise, quantise
@@ -138,7 +139,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "log10": lambda x: divide(activate("LOG", x), np.log(10)),
     "log1p": lambda x: activate("LOG", add(x, 1.0)),
     "log2": lambda x: divide(activate("LOG", x), np.log(2)),
-    "log_sigmoid": lambda x: activations.softplus(x, -1.0),
+    "log_sigmoid": lambda x: softplus(x, -1.0),
     "masked_fill": lambda x, mask, value: where(mask, value, x),
     "max": partial(_extreme, "max"),
     "maximum": lambda x, other: maximum(x, other),
@@ -154,7 +155,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "rsub": lambda x, other, alpha=1: subtract(other, _scaled(x, alpha)),
     "selu": lambda x: activations.elu(x, 1.6732632, 1.050701),
     "silu": lambda x: activations.silu(x),
-    "softplus": lambda x, beta=1.0, threshold=20.0: activations.softplus(x, beta),
+    "softplus": lambda x, beta=1.0, threshold=20.0: softplus(x, beta),
     "sqrt": lambda x: power(x, 0.5),
     "square": lambda x: power(x, 2),
     "std": lambda x, *arguments, **keywords: power(_variance(x, *arguments, **keywords), 0.5),

@@ -132,7 +132,8 @@ def _batch_norm(
 
 
 def _batch_norm_legit(x: Value, weight: Any, bias: Any, *rest: Any) -> Value:
-    return _batch_norm(x, weight, bias, *(rest if len(rest) == 5 else (None, None, *rest)))
+    no_statistics: list[Any] = [None, None]
+    return _batch_norm(x, weight, bias, *(rest if len(rest) == 5 else no_statistics + list(rest)))
 
 
 def _instance_norm(
