@@ -12,7 +12,8 @@ from npu_core.graph.compare import probes_for
 from npu_core.hardware.operations import Compute, Dma
 from npu_core.schedule.search import search
 from npu_core.simulate import Simulator
-from npu_core.simulate.verify import probes, verify
+from npu_core.simulate.probes import probes
+from npu_core.simulate.verify import verify
 from npu_core.support.cache import Cache
 from npu_core.support.errors import NpuGateError
 from npu_core.target import resolve_target

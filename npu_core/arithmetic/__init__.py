@@ -1,7 +1,7 @@
 """The integer arithmetic of quantised networks, shared by the evaluator and the simulator. All of it is exact."""
 
 from npu_core.arithmetic.convolution import Convolution
-from npu_core.arithmetic.scaling import Requantiser, Rounding, quantise_multiplier, rescale
+from npu_core.arithmetic.scaling import Requantiser, Rounding, narrow_multiplier, quantise_multiplier, rescale
 from npu_core.arithmetic.tables import look_up, look_up_pairs
 from npu_core.arithmetic.window import Window, max_pool, sum_pool
 
@@ -13,6 +13,7 @@ __all__ = [
     "look_up",
     "look_up_pairs",
     "max_pool",
+    "narrow_multiplier",
     "quantise_multiplier",
     "rescale",
     "sum_pool",

@@ -33,6 +33,11 @@ def quantise_multiplier(real: ArrayLike) -> tuple[Integers, Integers]:
     return np.where(vanishes, 0, multiplier >> carried), np.where(vanishes, MULTIPLIER_BITS, shift)
 
 
+def narrow_multiplier(multiplier: Integers, shift: Integers) -> tuple[Integers, Integers]:
+    """The same factor with a multiplier of 15 bits, which is all that a 64-bit accumulator leaves room for."""
+    return np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), shift - 16
+
+
 def nudges(shift: ArrayLike, rounding: Rounding, first_shift: int = MULTIPLIER_BITS) -> tuple[Integers, Integers]:
     """What to add before the shift, to a product that is not negative and to one that is. Every rounding is this."""
     shifts = np.asarray(shift, np.int64)

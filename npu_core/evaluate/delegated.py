@@ -10,17 +10,14 @@ import numpy as np
 
 from npu_core.arithmetic import look_up, look_up_pairs
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, write_model
+from npu_core.graph.operators import UNARY
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.support.errors import InputError
 
 Function = Callable[..., Array]
 """Takes the values of an operator's `activations` and gives its one output, all with a leading sample axis."""
-
-UNARY = frozenset({
-    "ABS", "DEQUANTIZE", "ELU", "EXP", "GELU", "HARD_SWISH", "LEAKY_RELU", "LOGISTIC", "QUANTIZE", "RELU", "RELU6",
-    "RELU_0_TO_1", "RELU_N1_TO_1", "TANH",
-})  # fmt: skip
-BINARY = frozenset({"ADD", "MAXIMUM", "MINIMUM", "MUL", "PRELU", "SQUARED_DIFFERENCE", "SUB"})
+_MAY_TRAP = frozenset({"DIV", "FLOOR_DIV", "FLOOR_MOD", "POW"})
+"""A table would hold a division by zero, which some of their kernels do not survive."""
 
 
 def _alone(operator: Operator, inputs: Sequence[Tensor]) -> bytes:
@@ -55,7 +52,7 @@ def _tabulate(model: bytes, operands: tuple[tuple[str, tuple[int, ...]], ...]) -
 def tabulated(operator: Operator) -> Function | None:
     """An elementwise operator on 8-bit values as a table."""
     operands, output = operator.inputs, operator.output
-    if len(operands) != (1 if operator.kind in UNARY else 2):
+    if operator.kind in _MAY_TRAP or len(operands) != (1 if operator.kind in UNARY else 2):
         return None
     if any(t.dtype not in (np.int8, np.uint8) for t in operands) or any(
         t.quantisation and t.q.per_channel for t in (*operands, output)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +12,7 @@ from npu_core.evaluate.layers import quick_form
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, read_model, write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.support.errors import InputError
-from npu_core.support.limits import jobs
+from npu_core.support.threads import parallel_map
 
 _BATCH_VALUES = 2**19  # in the largest tensor of a batch
 _MAX_BATCH = 256
@@ -24,17 +23,17 @@ class _ShapeChangedError(Exception):
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Prepared:
     operator: Operator
     run: Callable[[int, Sequence[Array]], list[Array]]
     is_quick: bool
 
 
-def _step(operator: Operator) -> _Step:
+def _prepare(operator: Operator) -> _Prepared:
     function = quick_form(operator)
     if function is None:
-        return _Step(operator, on_reference_kernels(operator), is_quick=False)
-    return _Step(operator, lambda _, values: [function(*values)], is_quick=True)
+        return _Prepared(operator, on_reference_kernels(operator), is_quick=False)
+    return _Prepared(operator, lambda _, values: [function(*values)], is_quick=True)
 
 
 class Evaluator:
@@ -46,7 +45,7 @@ class Evaluator:
 
     def __init__(self, model: bytes | Model) -> None:
         self.model = read_model(model) if isinstance(model, bytes) else model
-        self._steps: dict[Operator, _Step] = {}
+        self._steps: dict[Operator, _Prepared] = {}
         self._whole = len(self.model.subgraphs) > 1 or any(
             not operator.outputs or any(tensor.is_variable for tensor in operator.inputs)
             for operator in self.model.graph.operators
@@ -90,12 +89,12 @@ class Evaluator:
             raise InputError(f"The model has {len(found)} tensors named {key!r}. Choose one by its index.")
         return found[0]
 
-    def _prepared(self, operator: Operator) -> _Step:
+    def _prepared(self, operator: Operator) -> _Prepared:
         if operator not in self._steps:
-            self._steps[operator] = _step(operator)
+            self._steps[operator] = _prepare(operator)
         return self._steps[operator]
 
-    def _plan(self, known: Mapping[Tensor, Array], wanted: Sequence[Tensor]) -> list[tuple[_Step, list[Tensor]]]:
+    def _plan(self, known: Mapping[Tensor, Array], wanted: Sequence[Tensor]) -> list[tuple[_Prepared, list[Tensor]]]:
         """The steps to run, each with the tensors that nothing needs after it."""
         needed, plan = set(wanted), []
         missing = {tensor for tensor in needed if tensor not in known and not tensor.is_constant}
@@ -130,13 +129,7 @@ class Evaluator:
             for result, tensor in zip(results, wanted, strict=True):
                 result[batch] = values.get(tensor, tensor.data)
 
-        starts = range(0, samples, size)
-        if min(jobs(), len(starts)) == 1:
-            for start in starts:
-                run_batch(start)
-        else:
-            with ThreadPoolExecutor(jobs()) as pool:
-                list(pool.map(run_batch, starts))
+        parallel_map(run_batch, range(0, samples, size))
         return results
 
     def _compute_whole(self, known: Mapping[Tensor, Array], wanted: Sequence[Tensor]) -> list[Array]:

@@ -6,22 +6,26 @@ Each function takes an operator and gives a function that computes it, or None f
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from npu_core.arithmetic import Convolution, Requantiser, Rounding, Window, max_pool, quantise_multiplier, sum_pool
+from npu_core.arithmetic import (
+    Convolution,
+    Requantiser,
+    Rounding,
+    Window,
+    max_pool,
+    narrow_multiplier,
+    quantise_multiplier,
+    sum_pool,
+)
 from npu_core.arithmetic.window import Pair
-from npu_core.evaluate.delegated import BINARY, UNARY, Function, tabulated
+from npu_core.evaluate.delegated import Function, tabulated
 from npu_core.graph import Array, Operator, Tensor
-from npu_core.graph.options import ACTIVATIONS, window_count
+from npu_core.graph.operators import BINARY, RESHAPES, UNARY, fused_bounds, is_feature_map, operands_of
 from npu_core.graph.schema import OPAQUE
+from npu_core.graph.window import window_of
 
-_REAL_BOUNDS = {
-    ACTIVATIONS["RELU"]: (0.0, np.inf),
-    ACTIVATIONS["RELU6"]: (0.0, 6.0),
-    ACTIVATIONS["RELU_N1_TO_1"]: (-1.0, 1.0),
-}
 _LARGEST_SCALE = 128
 _MOST_PADDING = 256  # Ours is held in memory, while the reference kernels only skip it.
 _WEIGHT_TYPES = {"int8": "int8", "uint8": "uint8", "int16": "int8"}
@@ -36,12 +40,13 @@ def _round_half_away(values: Array) -> Array:
 def activation_range(activation: int, output: Tensor) -> Pair:
     """The least and greatest outputs that a fused activation lets through."""
     limits = np.iinfo(output.dtype)
-    real = np.array(_REAL_BOUNDS.get(activation, (-np.inf, np.inf)), np.float32)
+    real = np.array(fused_bounds(activation), np.float32)
     low, high = np.clip(_round_half_away(real / output.q.scales[0]) + output.q.zero_point, limits.min, limits.max)
     return int(low), int(high)
 
 
-def _bounds(operator: Operator) -> Pair:
+def output_range(operator: Operator) -> Pair:
+    """The least and greatest outputs of an operator that can fuse an activation."""
     return activation_range(operator.options.fusedActivationFunction, operator.output)
 
 
@@ -49,11 +54,7 @@ def _is_integer_layer(operator: Operator, x: Tensor, rank: int | None = 4) -> bo
     return (
         operator.options is not None
         and operator.activations == [x]
-        and x.dtype.name in _WEIGHT_TYPES
-        and all(
-            t.dtype == x.dtype and t.quantisation and not t.q.per_channel and t.q.scale > 0 and t.size
-            for t in (x, operator.output)
-        )
+        and all(t.dtype == x.dtype and is_feature_map(t) for t in (x, operator.output))
         and (rank is None or len(x.shape) == len(operator.output.shape) == rank)
         and (x.dtype != np.int16 or x.q.zero_point == operator.output.q.zero_point == 0)
     )
@@ -85,20 +86,18 @@ def _stays_in_range(x: Tensor, weights: Tensor, bias: Tensor | None, output: Ten
     return bool(((largest * growth < 2**31) & (scales >= 0) & (scales < _LARGEST_SCALE)).all())
 
 
-def _window(operator: Operator, size: Pair, kernel: Pair, output: Pair) -> Window | None:
-    """The operator's window over an image of this size, if it gives an output of that size."""
-    options = operator.options
-    stride = (options.strideH, options.strideW)
-    dilation = (getattr(options, "dilationHFactor", 1), getattr(options, "dilationWFactor", 1))
-    if min(*stride, *dilation, *kernel) < 1:
+def _window(operator: Operator, result: Tensor) -> Window | None:
+    """The operator's window, if it takes as many positions as `result` has."""
+    window = window_of(operator)
+    if min(*window.stride, *window.dilation, *window.kernel) < 1 or window.result != _plane(result):
         return None
-    if output != tuple(
-        window_count(*axis, options.padding) for axis in zip(size, kernel, stride, dilation, strict=True)
-    ):
-        return None
-    window = Window(kernel, stride, dilation, (0, 0), output)
-    top, left = (max(span - length, 0) // 2 for span, length in zip(window.span, size, strict=True))
-    return replace(window, before=(top, left)) if max(top, left) <= _MOST_PADDING else None
+    taps = Window(window.kernel, window.stride, window.dilation, window.before, window.result)
+    return taps if max(window.before) <= _MOST_PADDING else None
+
+
+def _operands(operator: Operator) -> tuple[Tensor, Tensor, Tensor | None, Tensor]:
+    layer = operands_of(operator)
+    return layer.source, layer.weights, layer.bias, layer.output
 
 
 def _plane(tensor: Tensor) -> Pair:
@@ -119,10 +118,9 @@ def _requantiser(operator: Operator, x: Tensor, weights: Tensor, bias: Tensor | 
     multiplier, shift = quantise_multiplier(_real_scales(x, weights, output))
     rounding = Rounding.DOUBLE
     if bias is not None and bias.dtype == np.int64:
-        # 64-bit accumulators leave room for only 15 bits of multiplier.
-        multiplier, shift, rounding = np.minimum((multiplier + 2**15) >> 16, 2**15 - 1), shift - 16, Rounding.NATURAL
+        (multiplier, shift), rounding = narrow_multiplier(multiplier, shift), Rounding.NATURAL
     biases = 0 if bias is None else bias.values.ravel()
-    return Requantiser(biases, multiplier, shift, rounding, output.q.zero_point, *_bounds(operator), output.dtype)
+    return Requantiser(biases, multiplier, shift, rounding, output.q.zero_point, *output_range(operator), output.dtype)
 
 
 def _centred(weights: Tensor) -> Array:
@@ -130,12 +128,12 @@ def _centred(weights: Tensor) -> Array:
 
 
 def convolution(operator: Operator) -> Function | None:
-    (x, weights), bias, output = operator.inputs[:2], operator.optional_input(2), operator.output
+    x, weights, bias, output = _operands(operator)
     depthwise = operator.kind == "DEPTHWISE_CONV_2D"
     if not (_is_integer_layer(operator, x) and _has_weights(x, weights, bias, output, 4, 3 if depthwise else 0)):
         return None
     volume = _centred(weights).swapaxes(0, 3) if depthwise else _centred(weights)
-    window = _window(operator, _plane(x), _plane(weights), _plane(output))
+    window = _window(operator, output)
     suits = volume.shape[3] == 1 and len(volume) % x.shape[3] == 0 if depthwise else volume.shape[3] == x.shape[3]
     if window is None or not suits or output.shape[::3] != (x.shape[0], len(volume)):
         return None
@@ -145,10 +143,10 @@ def convolution(operator: Operator) -> Function | None:
 
 def transposed_convolution(operator: Operator) -> Function | None:
     """A convolution with the mirrored kernel, over the input spread out by the stride."""
-    (shape, weights, x), bias, output = operator.inputs[:3], operator.optional_input(3), operator.output
+    shape, (x, weights, bias, output) = operator.inputs[0], _operands(operator)
     if not (_is_integer_layer(operator, x) and _has_weights(x, weights, bias, output, 4)):
         return None
-    forward = _window(operator, _plane(output), _plane(weights), _plane(x))
+    forward = _window(operator, x)
     suits = weights.shape[::3] == (output.shape[3], x.shape[3]) and x.shape[0] == output.shape[0]
     if forward is None or not suits or tuple(shape.values) != output.shape:
         return None
@@ -167,14 +165,14 @@ def transposed_convolution(operator: Operator) -> Function | None:
 
 
 def fully_connected(operator: Operator) -> Function | None:
-    (x, weights), bias, output = operator.inputs[:2], operator.optional_input(2), operator.output
+    x, weights, bias, output = _operands(operator)
     if not (_is_integer_layer(operator, x, rank=None) and _has_weights(x, weights, bias, output, 2)):
         return None
     units, depth = weights.shape
     if operator.options.weightsFormat or x.size % depth or x.size // depth * units != output.size:
         return None
     layer = Convolution(_centred(weights)[:, None, None], Window(), x.q.zero_point)
-    biases, bounds = 0 if bias is None else bias.values.ravel(), _bounds(operator)
+    biases, bounds = 0 if bias is None else bias.values.ravel(), output_range(operator)
     # Alone among the layers, this one's reference kernel scales in double precision.
     scales = _real_scales(x, weights, output)
 
@@ -190,10 +188,10 @@ def pooling(operator: Operator) -> Function | None:
     x, output = operator.inputs[0], operator.output
     if not _is_integer_layer(operator, x) or x.q != output.q or x.shape[::3] != output.shape[::3]:
         return None
-    window = _window(operator, _plane(x), (operator.options.filterHeight, operator.options.filterWidth), _plane(output))
+    window = _window(operator, output)
     if window is None:
         return None
-    low, high = _bounds(operator)
+    low, high = output_range(operator)
     if operator.kind == "MAX_POOL_2D":
         return _on_images(lambda images: max_pool(images, window).clip(low, high), x, output)
     counts = window.counts(_plane(x))
@@ -238,7 +236,7 @@ _LAYERS: dict[str, Callable[[Operator], Function | None]] = {
     "AVERAGE_POOL_2D": pooling,
     "MAX_POOL_2D": pooling,
     "PAD": padding,
-    **dict.fromkeys(("RESHAPE", "SQUEEZE", "EXPAND_DIMS"), reshaping),
+    **dict.fromkeys(RESHAPES, reshaping),
     **dict.fromkeys(UNARY | BINARY, tabulated),
 }
 

@@ -176,10 +176,14 @@ _CLAMP_BOUNDS = {"RELU": (0.0, np.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1
 _ACTIVATION_NAMES = {code: name for name, code in ACTIVATIONS.items()}
 
 
+def fused_bounds(activation: int) -> tuple[float, float]:
+    """The least and greatest real values that a fused activation, given by its code, lets out."""
+    return _CLAMP_BOUNDS.get(_ACTIVATION_NAMES.get(activation, ""), (-np.inf, np.inf))
+
+
 def activation_bounds(operator: Operator) -> tuple[float, float]:
     """The least and greatest real values that the operator's fused activation, or the clamp that it is, lets out."""
-    fused = _ACTIVATION_NAMES.get(getattr(operator.options, "fusedActivationFunction", 0), "")
-    return _CLAMP_BOUNDS.get(operator.kind) or _CLAMP_BOUNDS.get(fused, (-np.inf, np.inf))
+    return _CLAMP_BOUNDS.get(operator.kind) or fused_bounds(getattr(operator.options, "fusedActivationFunction", 0))
 
 
 def is_feature_map(tensor: Tensor) -> bool:

@@ -15,9 +15,3 @@ def make_options(table: str, **fields: Any) -> Any:
         getattr(options, name)  # a misspelt option must not pass silently
         setattr(options, name, value)
     return options
-
-
-def window_count(size: int, kernel: int, stride: int, dilation: int, padding: int) -> int:
-    """The length of one output axis of a convolution or pooling."""
-    reach = 1 if padding == PADDINGS["SAME"] else (kernel - 1) * dilation + 1
-    return (size - reach) // stride + 1

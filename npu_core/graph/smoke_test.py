@@ -16,7 +16,8 @@ from npu_core.support.process import ChildError, call_in_child
 
 _TIMEOUT_S = 600
 _UNKNOWN_OPERATOR = ("unresolved custom op", "Didn't find op", "Select TensorFlow op", "builtin_code out of range")
-_MODELS_FAULT = frozenset({signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS})
+CRASH_SIGNALS = frozenset({signal.SIGSEGV, signal.SIGABRT, signal.SIGFPE, signal.SIGBUS})
+"""The signals by which native code ends itself on an input that it cannot handle."""
 
 
 def smoke_test(data: bytes, prepare: Callable[[bytes], bytes] = bytes, timeout_s: float = _TIMEOUT_S) -> str | None:
@@ -29,7 +30,7 @@ def smoke_test(data: bytes, prepare: Callable[[bytes], bytes] = bytes, timeout_s
     try:
         return call_in_child("The model's trial run", _attempt, data, prepare, silence_s=timeout_s, fork=True)
     except ChildError as error:
-        if error.signal_number not in _MODELS_FAULT:
+        if error.signal_number not in CRASH_SIGNALS:
             raise
         raise InputError("The model is damaged: it crashes LiteRT's reference kernels. Export it again.") from error
 

@@ -8,14 +8,19 @@ import numpy as np
 
 from npu_core.graph import Array, Graph, Tensor
 from npu_core.hardware.operations import INTERNAL_REGION
-from npu_core.hardware.payload import NpuConfig
 from npu_core.simulate.errors import Fault, Unsupported
 from npu_core.simulate.memory import Memory, Region
 from npu_core.support import limits
+from npu_core.target.npu import Npu
 from npu_core.vela.compiled import CompiledModel, NpuCall
 
 _NPU_REGIONS = 8
 _U85_TABLE_RAM_BYTES = 2048
+
+
+def internal_ram_bytes(config: Npu) -> int:
+    """The size of the NPU's own RAM: the SHRAM, or on U85 the room for lookup tables."""
+    return config.shram_banks * 1024 or _U85_TABLE_RAM_BYTES
 
 
 def initial_value(variable: Tensor) -> Array:
@@ -64,10 +69,6 @@ class Arena:
         return self._places[tensor]
 
     @property
-    def has_variables(self) -> bool:
-        return bool(self._variables)
-
-    @property
     def bytes_per_sample(self) -> int:
         return sum(memory.size for memory in self._memories if not memory.read_only)
 
@@ -76,7 +77,7 @@ class Arena:
         names = ("constants", "arena", "fast")
         return {name: max((m.touched_bytes for m in self._memories if m.name == name), default=0) for name in names}
 
-    def regions(self, call: NpuCall, config: NpuConfig) -> dict[int, Region]:
+    def regions(self, call: NpuCall, config: Npu) -> dict[int, Region]:
         """The driver sets a base pointer to each tensor after the command stream, inputs first."""
         tensors = [*call.operator.inputs[1:], *call.operator.outputs]
         places = [self._place_apart(tensor, f"tensor {tensor.name!r}") for tensor in tensors]
@@ -85,7 +86,7 @@ class Arena:
         scratch = regions[1]
         ends = [place.base + place.size for place in places if place.memory is scratch.memory]
         regions[1] = Region(scratch.memory, scratch.base, max(ends) - scratch.base)
-        internal = self._allocate("internal", config.shram_banks * 1024 or _U85_TABLE_RAM_BYTES)
+        internal = self._allocate("internal", internal_ram_bytes(config))
         return {**regions, INTERNAL_REGION: Region(internal, 0, internal.size)}
 
     def check_plan(self, graph: Graph) -> None:

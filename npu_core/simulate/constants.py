@@ -7,10 +7,10 @@ import numpy as np
 from npu_core.arithmetic import Convolution
 from npu_core.graph import Array
 from npu_core.hardware.operations import Compute, Kind
-from npu_core.hardware.payload import Family, NpuConfig
 from npu_core.simulate.errors import Fault
 from npu_core.simulate.output import OutputUnit
 from npu_core.simulate.spatial import window_of
+from npu_core.target.npu import Family, Npu
 from npu_core.weights.codec import ScaleFormat, Scales, Traversal, WeightLayout, decode_weights, unpack_scales
 
 Streams = tuple[bytes, ...]
@@ -18,7 +18,7 @@ _U85_MACS_PER_MICROBLOCK_CELL = 8
 
 
 class Constants:
-    def __init__(self, config: NpuConfig) -> None:
+    def __init__(self, config: Npu) -> None:
         self._config = config
         self._weights: dict[object, Array] = {}
         self._scales: dict[object, Scales] = {}
@@ -57,7 +57,7 @@ class Constants:
         return self._convolutions[key]
 
 
-def weight_layout(config: NpuConfig, operation: Compute) -> WeightLayout:
+def weight_layout(config: Npu, operation: Compute) -> WeightLayout:
     weights, kernel = operation.weights, operation.kernel
     assert weights is not None
     if operation.ifm.bits > 16:

@@ -9,9 +9,9 @@ import numpy as np
 from npu_core.arithmetic import rescale
 from npu_core.graph import Array
 from npu_core.hardware.operations import Compute, FeatureMap, Scale
-from npu_core.hardware.payload import Family
 from npu_core.simulate.errors import Fault
 from npu_core.simulate.output import OutputUnit, apply_scale
+from npu_core.target.npu import Family
 
 _TRUE = np.int64(-1)  # Comparisons give a mask.
 _SHIFT_MASK = 63

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from npu_core.hardware.operations import Wait
-from npu_core.hardware.payload import NpuConfig
 from npu_core.simulate.errors import Fault
 from npu_core.simulate.memory import Extent
+from npu_core.target.npu import Npu
 
 _OUTSTANDING_COMPUTES = 2
 
@@ -27,7 +27,7 @@ class Footprint(NamedTuple):
 class InFlight:
     """A full queue stalls the stream until its oldest entry is done. A U85 chain is one entry."""
 
-    def __init__(self, config: NpuConfig) -> None:
+    def __init__(self, config: Npu) -> None:
         self._transfers: deque[Footprint] = deque(maxlen=config.outstanding_dmas)
         self._chains: deque[list[Footprint]] = deque(maxlen=_OUTSTANDING_COMPUTES)
 

@@ -1,34 +1,41 @@
-"""The places where Vela's lowering of an operator is known not to match LiteRT's reference kernel."""
+"""The operators that Vela lowers so that they round unlike TFLM's kernels, and what counts as rounding."""
 
 from __future__ import annotations
 
-import math
-from typing import NamedTuple
+from collections.abc import Mapping
 
+import numpy as np
 
-class Lowering(NamedTuple):
-    name: str
-    reason: str
-    most_steps: float
-    """A larger difference at the operator itself has some other cause."""
+from npu_core.graph import Array, Operator, Tensor
+from npu_core.graph.operators import CLAMPS
 
-
-_SINGLE_PRECISION = Lowering(
-    "rescale in the output unit", "the multiplier is worked out in single precision, and in double by the kernel", 1
-)
-_COMPARISON = Lowering("comparison of rescaled operands", "near ties, the operands round unlike the kernel's", 1)
+COMPARISONS = frozenset({"EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"})
 LOWERINGS = {
-    "FULLY_CONNECTED": Lowering(
-        "fully connected as a 1x1 convolution",
-        "the NPU rounds twice in fixed point, as TensorFlow Lite Micro does, and LiteRT's kernel rounds once",
-        1,
-    ),
-    "RESIZE_BILINEAR": Lowering("bilinear resize in fixed point", "it rounds unlike LiteRT's kernel", 1),
-    "UNIDIRECTIONAL_SEQUENCE_LSTM": Lowering(
-        "LSTM unrolled into gates",
-        "it follows TensorFlow Lite Micro's kernel, which rounds unlike LiteRT's, and the state carries errors on",
-        math.inf,
-    ),
-    **dict.fromkeys(("MUL", "RELU", "RELU6", "RELU_N1_TO_1", "RELU_0_TO_1", "LEAKY_RELU"), _SINGLE_PRECISION),
-    **dict.fromkeys(("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"), _COMPARISON),
+    "RESIZE_BILINEAR": "the NPU interpolates in fixed point",
+    **dict.fromkeys((*CLAMPS, "MUL", "LEAKY_RELU"), "its multiplier is worked out in another precision"),
+    **dict.fromkeys(COMPARISONS, "near ties, the NPU rounds its operands differently"),
 }
+OTHER_ROUNDING = "the NPU rounds it differently"
+FUSION = "Vela merges it with the operator before it, and does not round between them"
+
+_MOST_SHARE = 0.75
+"""Even truncation in the place of rounding moves only half of the values. A wrong zero point moves them all."""
+_FEW_VALUES = 100
+
+
+def is_rounding(
+    operator: Operator, tensor: Tensor, ours: Array, theirs: Array, operands: Mapping[Tensor, Array]
+) -> bool:
+    """Whether rounding alone can make these two values of `tensor` differ, when `operator` has the same `operands`."""
+    differs = ours.reshape(theirs.shape) != theirs
+    if operator.kind in COMPARISONS and tensor is operator.output and all(t.quantisation for t in operator.inputs):
+        a, b = (_real(operand, operands, len(tensor.shape)) for operand in operator.inputs)
+        return bool((~differs | (np.abs(a - b) <= max(operand.q.scale for operand in operator.inputs))).all())
+    if tensor.quantisation is None or tensor.dtype.kind not in "iu":
+        return not differs.any()
+    within_a_step = np.abs(np.subtract(ours.reshape(theirs.shape), theirs, dtype=np.int64)).max(initial=0) <= 1
+    return bool(within_a_step and (differs.size < _FEW_VALUES or differs.mean() <= _MOST_SHARE))
+
+
+def _real(tensor: Tensor, values: Mapping[Tensor, Array], rank: int) -> Array:
+    return tensor.dequantise(values.get(tensor)).reshape(-1, *(1,) * (rank - len(tensor.shape)), *tensor.shape)

@@ -19,14 +19,14 @@ from npu_core.simulate.output import OutputUnit
 from npu_core.simulate.pointwise import Tabulator
 from npu_core.simulate.runs import join_runs
 from npu_core.simulate.spatial import pool, resize, upscaled
-from npu_core.simulate.steps import Step, prepare
+from npu_core.simulate.steps import PreparedOperation, prepare
 from npu_core.simulate.transfer import transfer
 from npu_core.support.errors import InputError
 
 MAX_BACKWARD_BRANCHES = 10_000
 
 
-class Npu:
+class StreamRunner:
     """One command stream, bound to its regions."""
 
     def __init__(self, program: Program, regions: Mapping[int, Region], constants: Constants) -> None:
@@ -35,7 +35,7 @@ class Npu:
         # A branch could land in the middle of a run.
         branches = any(isinstance(operation, Branch) for operation in program.operations)
         self._operations = program.operations if branches else tuple(join_runs(program.operations))
-        self._steps: dict[int, Step] = {}
+        self._steps: dict[int, PreparedOperation] = {}
         self._tabulator = Tabulator()
         self._chain_buffers: dict[int, Array] = {}
         self._in_chain = False
@@ -115,7 +115,7 @@ class Npu:
             raise Fault(f"it reads chain buffer {feature_map.region}, which holds nothing of that shape and type")
         return values.view(dtype)
 
-    def _evaluate(self, operation: Compute, step: Step) -> Array:
+    def _evaluate(self, operation: Compute, step: PreparedOperation) -> Array:
         scales = tuple(extent.read_shared("scales") for extent in step.scales)
         output = OutputUnit(
             operation,
@@ -168,3 +168,6 @@ def _multiply_matrices(operation: Compute, x: Array, weights: Array | None) -> A
     left = np.subtract(x, operation.ifm.zero_point, dtype=np.float64)
     right = np.subtract(weights, operation.ifm2.zero_point, dtype=np.float64)
     return np.asarray(left @ right.swapaxes(2, 3)).astype(np.int64)
+
+
+Npu = StreamRunner

@@ -7,8 +7,8 @@ import numpy as np
 from npu_core.arithmetic import Window, max_pool, sum_pool
 from npu_core.graph import Array
 from npu_core.hardware.operations import Compute, ResizeAxis, Upscale
-from npu_core.hardware.payload import Family
 from npu_core.simulate.errors import Unsupported
+from npu_core.target.npu import Family
 
 _RESULT_SHIFT = 16  # A resized value or an index of a maximum sits this far up in the accumulator.
 

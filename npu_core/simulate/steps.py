@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from npu_core.hardware.blocks import Operand, Workload, fit_block
 from npu_core.hardware.operations import INTERNAL_REGION, Compute, FeatureMap, Kind, Span, Storage, Upscale
-from npu_core.hardware.payload import NpuConfig
 from npu_core.simulate.addressing import AddressSpace, Placed
 from npu_core.simulate.errors import Fault, Unsupported
 from npu_core.simulate.hazards import Footprint
 from npu_core.simulate.memory import Extent
+from npu_core.target.npu import Npu
 
 # A damaged size register must not turn into a huge allocation or an endless loop.
 MAX_ELEMENTS = 2**26
@@ -23,7 +23,9 @@ _SMALL_SHRAM_TABLES = Span(INTERNAL_REGION, 14 * 1024, 2 * 1024)
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class PreparedOperation:
+    """The memory that one compute operation reads and writes."""
+
     ifm: Placed | None
     ifm2: Placed | None
     ofm: Placed | None
@@ -35,7 +37,7 @@ class Step:
     footprint: Footprint
 
 
-def prepare(operation: Compute, space: AddressSpace, config: NpuConfig) -> Step:
+def prepare(operation: Compute, space: AddressSpace, config: Npu) -> PreparedOperation:
     def place(what: str, feature_map: FeatureMap | None) -> Placed | None:
         if feature_map is None or feature_map.storage is not Storage.MEMORY:
             return None
@@ -64,7 +66,7 @@ def prepare(operation: Compute, space: AddressSpace, config: NpuConfig) -> Step:
         if clash and ofm and not (_is_pointwise(operation) and operand.coincides_with(ofm)):
             raise Fault(f"its output overwrites its own {operand.what}, {clash}")
     footprint = Footprint(operation.offset, reads, [*writes, *filter(None, [spoils])])
-    return Step(ifm, ifm2, ofm, weights, scales, table, spoils, footprint)
+    return PreparedOperation(ifm, ifm2, ofm, weights, scales, table, spoils, footprint)
 
 
 def _is_pointwise(operation: Compute) -> bool:
@@ -100,7 +102,7 @@ def _check_sizes(operation: Compute) -> None:
         raise Unsupported("it uses floating-point accumulators")
 
 
-def _check_shram(operation: Compute, config: NpuConfig) -> None:
+def _check_shram(operation: Compute, config: Npu) -> None:
     """The registers may leave a buffer more banks than it needs, but never fewer."""
     given = operation.shram
     if given is None:

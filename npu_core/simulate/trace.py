@@ -1,144 +1,232 @@
-"""Finds the operators that make a build differ from the reference kernels.
+"""Accounts for a build whose outputs are not TFLM's, operator by operator.
 
-The model is compiled again with every tensor as an output. Each operator's result on the NPU is then compared with its
-reference kernel's on the NPU's own inputs, so a difference is charged where it arises and not where it has spread to.
-If that build's outputs equal those of the build in question, these operators account for the whole difference.
+The model is run again on the reference kernels, but with the NPU's own rounding wherever that differs. Each such place
+is checked where it arises, on equal inputs, and may differ by one step. The build is explained only if this run ends
+in its very outputs, so no fault can hide behind a difference that is allowed.
+
+1. Operators with a known lowering are compiled alone, and run on the simulator in place of their kernels.
+2. For what remains, bisection finds the shortest first part of the graph whose build departs from the run. If that is
+   by rounding, the run takes over the part's values and the search goes on. Otherwise Vela has miscompiled it.
 """
 
 from __future__ import annotations
 
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from npu_core.evaluate import Evaluator
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, read_model, write_model
-from npu_core.simulate.lowerings import LOWERINGS, Lowering
+from npu_core.graph.operators import MOVES, RESHAPES, STATEFUL, is_pure
+from npu_core.graph.parts import live_after, part_of
+from npu_core.simulate.cpu import Kernel
+from npu_core.simulate.expected import Expectation
+from npu_core.simulate.lowerings import FUSION, LOWERINGS, OTHER_ROUNDING, is_rounding
 from npu_core.simulate.simulator import Simulator
-from npu_core.simulate.verify import Difference
+from npu_core.simulate.verify import Difference, same_values
+from npu_core.support.errors import NpuGateError
 
 Compile = Callable[[bytes], bytes]
-_HAVE_NO_KERNEL_ALONE = frozenset({"VAR_HANDLE", "READ_VARIABLE", "IF", "WHILE"})
-# Vela merges these away, and may then never write one that is an output. Their values come from the reference.
-_ONLY_MOVE_DATA = frozenset({"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "PAD", "SLICE", "STRIDED_SLICE"})
-_ROUNDING_STEPS = 1
-_FUSED = Lowering("fusion with a neighbouring operator", "the value between them is not rounded", _ROUNDING_STEPS)
-_UNLISTED = Lowering("rescale in fixed point", "the difference is no more than rounding makes", _ROUNDING_STEPS)
+_MOST_DEPARTURES = 64
+_MOST_FAILED_CUTS = 8
 
 
 @dataclass(frozen=True)
 class Cause:
+    """An operator whose result on the NPU differs from its kernel's on the same inputs."""
+
     index: int
     kind: str
     layer: str
     difference: Difference
-    lowering: Lowering | None
-    """None if the difference is more than any known lowering makes, which points to a fault in the compiler."""
-
+    reason: str | None
+    """None if the difference is more than rounding makes, which is a fault of the compiler."""
     merged_with: tuple[str, ...] = ()
-    """Operators just before it that Vela may have merged with it, so that they cannot be told apart."""
+    """The kinds of the operators that feed it, which Vela may have merged with it."""
 
     def __str__(self) -> str:
-        size = f"by up to {self.difference.largest:g} in {_percent(self.difference.share)} of its values"
-        why = f"Vela's lowering, {self.lowering.name}: {self.lowering.reason}" if self.lowering else "no known lowering"
-        if self.merged_with and not self.lowering:
-            why += f" of it or of the {' or '.join(self.merged_with)} before it"
-        return f"{self.kind} {self.layer!r} (operator {self.index}) differs {size}, from {why}"
+        size = f"by up to {self.difference.largest:g} in {100 * self.difference.share:.3g}% of its values"
+        after = f", after {' and '.join(self.merged_with)}," if self.merged_with and not self.reason else ""
+        why = f"because {self.reason}" if self.reason else "which is more than rounding makes"
+        return f"{self.kind} {self.layer!r} (operator {self.index}){after} differs {size}, {why}"
 
 
 @dataclass(frozen=True)
 class Trace:
-    causes: tuple[Cause, ...]
+    """What was found of a build's difference."""
+
+    causes: tuple[Cause, ...] = ()
     """In the order of the graph."""
-    reproduced: bool
-    """Whether compiling the model again gave the outputs that were to be explained."""
+    explained: bool = False
+    """Whether rounding at these operators gives exactly the build's outputs."""
+    failure: str | None = None
+    """Why the trace could not be finished. That says nothing of the build."""
 
     @property
-    def explained(self) -> bool:
-        return self.reproduced and bool(self.causes) and all(cause.lowering for cause in self.causes)
+    def miscompiled(self) -> Cause | None:
+        return next((cause for cause in self.causes if not cause.reason), None)
 
     def __str__(self) -> str:
-        if all(cause.lowering for cause in self.causes) and not self.explained:
+        if self.failure:
+            return f"The difference could not be traced to an operator. {self.failure}"
+        if self.miscompiled:
+            return f"{self.miscompiled}."
+        if not self.explained:
             return "Compiling the model again does not give these outputs, so no operator accounts for them."
-        first = next((cause for cause in self.causes if not cause.lowering), self.causes[0])
-        others = [cause.kind for cause in self.causes if cause is not first]
+        if not self.causes:
+            return "It rounds as TensorFlow Lite Micro does."
+        others = [cause.kind for cause in self.causes[1:]]
         counts = ", ".join(f"{others.count(kind)} {kind}" for kind in dict.fromkeys(others))
-        return f"{first}." + (f" Other operators that differ: {counts}." if others else "")
+        return f"{self.causes[0]}." + (f" Other operators that round differently: {counts}." if others else "")
 
 
-def _percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
+class Tracer:
+    """Explains the outputs that builds of one model give for `inputs`. `compile_model` is Vela for their target."""
 
+    def __init__(self, model: bytes, inputs: Sequence[Array], compile_model: Compile) -> None:
+        self._model, self._inputs, self._compile = read_model(model), inputs, compile_model
+        self._graph = self._model.graph
+        self._indices = {operator: index for index, operator in enumerate(self._graph.operators)}
+        self._has_resources = any(operator.kind in STATEFUL for operator in self._graph.operators)
+        self._on_npu = set(LOWERINGS)
+        self._alone: dict[bytes, Simulator | None] = {}
+        self._parts: dict[int, dict[Tensor, Array] | str] = {}
+        self._pinned: dict[Tensor, Array] = {}
+        self._adopted: list[Cause] = []
+        self._causes: dict[Operator, Cause] = {}
+        self._values: dict[Tensor, Array] = {}
 
-def trace(model: bytes, outputs: Sequence[Array], inputs: Sequence[Array], compile_model: Compile) -> Trace:
-    """Explain `outputs`, which a build of `model` gave for `inputs`. `compile_model` has that build's options."""
-    parsed = read_model(model)
-    graph = parsed.graph
+    def by_known_lowerings(self, outputs: Sequence[Array]) -> Trace:
+        """The first step alone, which takes a small compilation for each operator with a known lowering."""
+        if not self._values:
+            self._run()
+        causes = tuple(sorted((*self._causes.values(), *self._adopted), key=lambda cause: cause.index))
+        return Trace(causes, same_values(outputs, [self._values[tensor] for tensor in self._graph.outputs]))
 
-    def simulate(operators: Sequence[Operator], wanted: Sequence[Tensor]) -> dict[Tensor, Array]:
-        part = Model([replace(graph, outputs=list(wanted), operators=list(operators)), *parsed.subgraphs[1:]])
-        return dict(zip(wanted, Simulator(compile_model(write_model(part))).run(inputs), strict=True))
+    def trace(self, outputs: Sequence[Array]) -> Trace:
+        """Both steps."""
+        found, count, agreed = self.by_known_lowerings(outputs), len(self._graph.operators), 0
+        if found.explained:
+            return found
+        whole = self._part(count)
+        if isinstance(whole, str):
+            return replace(found, failure=whole)
+        if not same_values(outputs, [(self._values | whole)[tensor] for tensor in self._graph.outputs]):
+            return found
+        for _ in range(_MOST_DEPARTURES):
+            agreed, departs = self._first_departure(agreed, count)
+            cause, is_certain = self._judge(agreed, departs)
+            if not cause.reason:
+                doubt = None if is_certain else f"Parts of the model could not be run near {cause.layer!r}."
+                return Trace((*found.causes, cause), failure=doubt)
+            self._adopt(cause, departs)
+            found, agreed = self.by_known_lowerings(outputs), departs
+            if found.explained:
+                return found
+        return replace(found, failure=f"More than {_MOST_DEPARTURES} operators round in ways that are not known.")
 
-    def gives_outputs(values: dict[Tensor, Array]) -> bool:
-        return not any(
-            _difference(t, values[t], theirs).share for t, theirs in zip(graph.outputs, outputs, strict=True)
-        )
+    def _run(self) -> None:
+        self._causes = {}
+        self._values = Expectation(self._model, adapt=self._adapt, pinned=self._pinned).all_values(self._inputs)
 
-    exposed = [t for op in graph.operators if op.kind not in {"VAR_HANDLE", *_ONLY_MOVE_DATA} for t in op.outputs]
-    computed = list(dict.fromkeys([*exposed, *_live_after(graph, len(graph.operators))]))
-    values = {tensor: tensor.values[None].repeat(len(inputs[0]), 0) for tensor in graph.outputs if tensor.is_constant}
-    values |= dict(zip(graph.inputs, inputs, strict=True)) | simulate(graph.operators, computed)
-    causes = list(_local_causes(graph, values))
-    if gives_outputs(values):
-        return Trace(tuple(causes), reproduced=True)
-    reproduced = gives_outputs(values | simulate(graph.operators, _live_after(graph, len(graph.operators))))
+    def _adapt(self, operator: Operator, kernel: Kernel) -> Kernel:
+        alone = self._compiled_alone(operator) if operator.kind in self._on_npu else None
+        return kernel if alone is None else _NpuKernel(operator, kernel, alone, self._note)
 
-    # Making a tensor an output stops Vela from fusing the operators on either side of it. Find where that matters.
-    def departure(count: int) -> Difference | None:
-        live = _live_after(graph, count)
-        found = simulate(graph.operators[:count], live) if live else {}
-        differences = [_difference(tensor, array, values[tensor]) for tensor, array in found.items()]
-        return max((each for each in differences if each.share), key=lambda each: each.largest, default=None)
+    def _note(self, operator: Operator, difference: Difference) -> None:
+        reason = LOWERINGS.get(operator.kind, OTHER_ROUNDING)
+        cause = Cause(self._indices.get(operator, 0), operator.label, operator.layer, difference, reason)
+        self._causes.setdefault(operator, cause)
 
-    if departure(len(graph.operators)) is None:
-        return Trace(tuple(causes), reproduced=False)
-    index = bisect_left(range(1, len(graph.operators)), True, key=lambda count: departure(count) is not None)
-    if difference := departure(index + 1):
-        operator, producers = graph.operators[index], graph.producers()
+    def _compiled_alone(self, operator: Operator) -> Simulator | None:
+        if not is_pure(operator) or len(operator.outputs) != 1 or not operator.activations:
+            return None
+        graph = Graph(list(dict.fromkeys(operator.activations)), operator.outputs, [operator]).copy()
+        for index, tensor in enumerate(graph.tensors()):
+            tensor.name = str(index)  # so that the tiles of one layer share a build
+        model = write_model(Model([graph]))
+        if model not in self._alone:
+            try:
+                self._alone[model] = Simulator(self._compile(model))
+            except NpuGateError:
+                self._alone[model] = None
+        return self._alone[model]
+
+    def _part(self, count: int) -> dict[Tensor, Array] | str:
+        """What a build of the first `count` operators hands on to the others, or why there is no such build."""
+        if count not in self._parts:
+            graph, live = self._graph, live_after(self._graph, count)
+            if self._has_resources:  # state is written at the end of the graph, so the model is kept whole
+                part = part_of(self._model, graph.operators, list(dict.fromkeys((*live, *graph.outputs))))
+            else:
+                part = part_of(self._model, graph.operators[:count], live)
+            given = [self._inputs[graph.inputs.index(tensor)] for tensor in part.graph.inputs]
+            try:
+                simulator = Simulator(self._compile(write_model(part)), stand_ins=True) if live else None
+                results = simulator.run(given) if simulator else []
+                self._parts[count] = dict(zip(live, results, strict=False))
+            except NpuGateError as error:
+                self._parts[count] = str(error)
+        return self._parts[count]
+
+    def _departed(self, count: int) -> dict[Tensor, Array] | None:
+        """The tensors of that part which are not the run's. None if it has no build."""
+        part = self._part(count)
+        if isinstance(part, str):
+            return None
+        return {tensor: values for tensor, values in part.items() if not same_values([values], [self._values[tensor]])}
+
+    def _first_departure(self, agrees: int, departs: int) -> tuple[int, int]:
+        """Narrows a range of operators, before which the build agrees with the run and after which it does not."""
+        while True:
+            middle = (agrees + departs) / 2
+            cuts = sorted(range(agrees + 1, departs), key=lambda cut: abs(cut - middle))[:_MOST_FAILED_CUTS]
+            cut = next((cut for cut in cuts if self._departed(cut) is not None), None)
+            if cut is None:
+                return agrees, departs
+            agrees, departs = (agrees, cut) if self._departed(cut) else (cut, departs)
+
+    def _judge(self, agrees: int, departs: int) -> tuple[Cause, bool]:
+        """The cause of a departure, and whether it is certain that no rounding earlier in the range grew into it."""
+        operators, producers = self._graph.operators[agrees:departs], self._graph.producers()
+        operator, departed = operators[-1], self._departed(departs) or {}
+        if not departed:  # the run's state has changed under a part that was taken over
+            return Cause(departs - 1, operator.label, operator.layer, Difference("", 0, 0, 0), None), False
+        differences = [Difference.between(t.name, values, self._values[t]) for t, values in departed.items()]
+        rounds = all(is_rounding(producers[t], t, got, self._values[t], self._values) for t, got in departed.items())
         before = tuple(dict.fromkeys(producers[tensor].label for tensor in operator.inputs if tensor in producers))
-        causes.append(replace(_cause(index, operator, difference, _FUSED), merged_with=before))
-    return Trace(tuple(sorted(causes, key=lambda cause: cause.index)), reproduced and difference is not None)
-
-
-def _difference(tensor: Tensor, ours: Array, theirs: Array) -> Difference:
-    return Difference.between(tensor.name, ours, theirs)
-
-
-def _live_after(graph: Graph, count: int) -> list[Tensor]:
-    needed = {*graph.outputs, *(tensor for operator in graph.operators[count:] for tensor in operator.inputs)}
-    return [t for op in graph.operators[:count] if op.kind != "VAR_HANDLE" for t in op.outputs if t in needed]
-
-
-def _local_causes(graph: Graph, values: dict[Tensor, Array]) -> Iterator[Cause]:
-    """Also fills in the `values` that were not made outputs."""
-    moves: dict[Tensor, tuple[str, ...]] = {}
-    for index, operator in enumerate(graph.operators):
-        moved_by = tuple(dict.fromkeys(kind for tensor in operator.inputs for kind in moves.get(tensor, ())))
-        moves |= {tensor: (*moved_by, operator.kind) for tensor in operator.outputs if tensor not in values}
-        reads = [tensor for tensor in dict.fromkeys(operator.activations) if not tensor.is_variable]
-        if not operator.outputs or operator.kind in _HAVE_NO_KERNEL_ALONE:
-            continue
-        reads = reads or graph.inputs[:1]  # An operator on constants still has to run once for each sample.
-        expected = Evaluator(Model([Graph(reads, operator.outputs, [operator])])).run([values[t] for t in reads])
-        pairs = zip(operator.outputs, expected, strict=True)
-        differences = [_difference(tensor, values.setdefault(tensor, theirs), theirs) for tensor, theirs in pairs]
         worst = max(differences, key=lambda difference: difference.largest)
-        if worst.share:
-            yield replace(_cause(index, operator, worst, LOWERINGS.get(operator.kind, _UNLISTED)), merged_with=moved_by)
+        cause = Cause(departs - 1, operator.label, operator.layer, worst, FUSION if rounds else None, before)
+        at_once = any(not same_values([got[:1]], [self._values[t][:1]]) for t, got in departed.items())
+        computing = sum(each.kind not in MOVES | RESHAPES for each in operators)
+        return cause, computing <= 1 and (at_once or not self._has_resources)
+
+    def _adopt(self, cause: Cause, count: int) -> None:
+        """Let the run take over what the first `count` operators give on the NPU."""
+        if cause.kind not in self._on_npu:  # one operator of a kind that rounds its own way is seldom the only one
+            self._on_npu.add(cause.kind)
+            self._run()
+        if departed := self._departed(count):
+            self._pinned |= departed
+            self._adopted.append(cause)
+            self._run()
 
 
-def _cause(index: int, operator: Operator, difference: Difference, lowering: Lowering) -> Cause:
-    # A step of 8 bits is as coarse as 256 steps of 16.
-    step = 256 if operator.output.dtype.kind == "i" and operator.output.dtype.itemsize == 2 else 1
-    fits = difference.largest <= lowering.most_steps * step
-    return Cause(index, operator.label, operator.layer, difference, lowering if fits else None)
+class _NpuKernel:
+    """An operator as the NPU computes it by itself, as long as that is within rounding of its reference kernel."""
+
+    def __init__(
+        self, operator: Operator, kernel: Kernel, alone: Simulator, note: Callable[[Operator, Difference], None]
+    ) -> None:
+        self.reads, self.writes = kernel.reads, kernel.writes
+        self._operator, self._kernel, self._alone, self._note = operator, kernel, alone, note
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        operands: Mapping[Tensor, Array] = dict(zip(self.reads, inputs, strict=True))
+        (theirs,), output = self._kernel.run(inputs), self._operator.output
+        try:
+            (ours,) = self._alone.run(list(operands.values()))
+        except NpuGateError:
+            return [theirs]
+        if same_values([ours], [theirs]) or not is_rounding(self._operator, output, ours, theirs, operands):
+            return [theirs]
+        self._note(self._operator, Difference.between(output.name, ours, theirs))
+        return [ours]

@@ -8,19 +8,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from npu_core.graph import Array, Graph
-from npu_core.graph.compare import probes_for
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.simulate.errors import Fault, Unsupported
+from npu_core.simulate.probes import probes
 from npu_core.simulate.simulator import Simulator
 from npu_core.support.errors import InputError
-
-_PROBE_VALUES = 2**22
-_MOST_PROBES = 5
 
 
 @dataclass(frozen=True)
 class Difference:
-    """Between two values of one tensor, in quantisation steps unless it is a float."""
+    """How far two values of one tensor lie apart, in quantisation steps unless it is a float."""
 
     tensor: str
     largest: float
@@ -44,6 +41,8 @@ class Difference:
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of one run of a compiled file on the simulator."""
+
     samples: int
     differences: tuple[Difference, ...] = ()
     """One for each output, or none if there was nothing to compare with."""
@@ -73,10 +72,9 @@ class Verification:
         return any(ours.largest > theirs.largest or ours.mean > theirs.mean for ours, theirs in pairs)
 
 
-def probes(graph: Graph) -> list[Array]:
-    """Seeded inputs: five for a small model, down to two for a large one."""
-    values = sum(tensor.size for tensor in graph.tensors() if not tensor.is_constant)
-    return probes_for(graph, min(max(_PROBE_VALUES // max(values, 1), 2), _MOST_PROBES))
+def same_values(ours: Sequence[Array], theirs: Sequence[Array]) -> bool:
+    """Whether two lists of arrays hold the same bytes."""
+    return [values.tobytes() for values in ours] == [values.tobytes() for values in theirs]
 
 
 def verify(
@@ -86,15 +84,17 @@ def verify(
     *,
     expected: Sequence[Array] | None = None,
     limits: Mapping[str, int] | None = None,
+    stand_ins: bool = False,
 ) -> Verification:
     """Simulate `compiled` on `inputs`, or on `probes`. Whatever is wrong with the file is a result, not an exception.
 
     The outputs are compared with `expected`, or else with `model` on the reference kernels. With neither, only the
-    run-time checks are made. `limits` holds the bytes that were promised for `arena` and `fast`.
+    run-time checks are made. `limits` holds the bytes that were promised for `arena` and `fast`. With `stand_ins`,
+    custom operators give noise, as `StandIn` describes.
     """
     samples = 0
     try:
-        simulator = Simulator(compiled)
+        simulator = Simulator(compiled, stand_ins=stand_ins)
         inputs = probes(simulator.graph) if inputs is None else inputs
         samples = len(inputs[0]) if len(inputs) else 0
         outputs = simulator.run(inputs)

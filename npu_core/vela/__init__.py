@@ -3,7 +3,8 @@
 from npu_core.vela.build import Allocation, Build, ScheduledOperation
 from npu_core.vela.compiler import Compiler, VelaError
 from npu_core.vela.options import VelaOptions
+from npu_core.vela.rejection import VelaRejection
 
 Step = ScheduledOperation
 
-__all__ = ["Allocation", "Build", "Compiler", "ScheduledOperation", "Step", "VelaError", "VelaOptions"]
+__all__ = ["Allocation", "Build", "Compiler", "ScheduledOperation", "Step", "VelaError", "VelaOptions", "VelaRejection"]

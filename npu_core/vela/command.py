@@ -21,7 +21,7 @@ def compile_with_command(
 ) -> Build:
     """Only totals are known this way: the per-layer tables differ from one version to the next."""
     with tempfile.TemporaryDirectory(prefix="npu-gate-") as name:
-        source, ini = Path(name, "model.tflite"), Path(name, "vela.ini")
+        source, ini = Path(name, "model.tosa" if model[4:8] == b"TOSA" else "model.tflite"), Path(name, "vela.ini")
         source.write_bytes(model)
         ini.write_text(target.system.ini(), encoding="utf-8")
         command = [executable, str(source), "--output-dir", name, *command_arguments(target, options, str(ini))]

@@ -7,11 +7,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import npu_core
+from npu_core.graph.smoke_test import CRASH_SIGNALS
 from npu_core.support.cache import Cache, content_key
 from npu_core.support.process import ChildError, run_child
 from npu_core.target import Target
 from npu_core.vela.build import Build, build_from_reply
 from npu_core.vela.options import VelaOptions, core_arguments
+from npu_core.vela.rejection import VelaRejection
+from npu_core.vela.worker import REJECTED
 
 VelaError = ChildError
 DEFAULT_TIMEOUT_S = 600.0
@@ -19,7 +22,7 @@ _WORKER = Path(__file__).with_name("worker.py")
 
 
 class Compiler:
-    """Safe to call from several threads: each compilation has its own process."""
+    """Vela for one target. It is safe to call from several threads: each compilation has its own process."""
 
     def __init__(self, target: Target, *, cache: Cache | None = None, timeout_s: float = DEFAULT_TIMEOUT_S) -> None:
         self.target, self.cache, self.timeout_s = target, cache or Cache(None), timeout_s
@@ -38,6 +41,18 @@ class Compiler:
         return version("ethos-u-vela")
 
     def compile(self, model: bytes, options: VelaOptions) -> Build:
+        """Raises `VelaRejection` if the model is what stops Vela, and another `VelaError` if it hangs or is killed."""
+        try:
+            return self._compile(model, options)
+        except ChildError as error:
+            said = str(error)
+            failed = said.endswith(REJECTED) or (self.target.vela_executable and " failed: " in said)
+            if not failed and error.signal_number not in CRASH_SIGNALS:
+                raise
+            message = said.removesuffix(REJECTED).strip()
+            raise VelaRejection(message, model, lambda part: self.compile(part, options)) from error
+
+    def _compile(self, model: bytes, options: VelaOptions) -> Build:
         if self.target.vela_executable:
             from npu_core.vela.command import compile_with_command
 

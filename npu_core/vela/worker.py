@@ -10,6 +10,8 @@ import marshal
 import os
 import sys
 
+REJECTED = "(the compiler's core)"
+"""Ends the message of a failure that the model caused, as opposed to one of the installation."""
 _COLUMNS = {
     "source": "id ext_key",
     "perf": "id source_id operator name op_cycles npu_cycles mac_count staging_usage Sram_ac",
@@ -25,11 +27,11 @@ def main() -> None:
 
     from npu_core.support.parent_watch import attach
 
-    reply = attach()
+    reply, language = attach(), "TOSA" if model[4:8] == b"TOSA" else "TFLITE"
     try:
-        result = regor.compile(architecture, model, "TFLITE", system, options=options, verbose=True)
-    except (RuntimeError, ValueError, IndexError, MemoryError) as error:
-        sys.exit(str(error))
+        result = regor.compile(architecture, model, language, system, options=options, verbose=True)
+    except (RuntimeError, ValueError, IndexError) as error:
+        sys.exit(f"{error} {REJECTED}")
     report, stored = result.perf_report, result.opt_database.tables
     tables = {}
     for name, columns in _COLUMNS.items():

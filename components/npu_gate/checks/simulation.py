@@ -1,29 +1,37 @@
-"""The proof that the compiled file computes what the model does."""
+"""The proof that the compiled file computes what the model does. The gate simulates the shipped bytes itself."""
 
+from npu_core.support.errors import InputError
 from npu_gate.checks.evidence import Evidence
 from npu_gate.checks.proof import Finding, Proof
-from npu_gate.checks.verifier import verify_compiled
+from npu_gate.checks.verifier import TURNED_OFF, Verifier, verify_compiled
 from npu_gate.report import model as report
 from npu_gate.workspace.cache import cached
+
+_NAME = "simulation"
+_PASSING = frozenset({"identical", "differs", "checked"})
 
 
 def _prove(evidence: Evidence, draft: report.Report) -> Finding | None:
     if evidence.mismatches:
         return None
-    found = evidence.artifact.history.verification or _verification(evidence)
-    failed = found.status == "faulty" or not evidence.context.settings.verify
-    violations = (report.Violation(budget="simulation", message=found.summary),) if failed else ()
+    found = _verification(evidence)
+    if found.status not in (*_PASSING, "faulty") and _NAME not in evidence.context.settings.waived:
+        raise InputError(
+            f"{found.summary} So it is not known whether the build is right. "
+            f"To ship it without that proof, give --waive {_NAME}."
+        )
+    violations = () if found.status in _PASSING else (report.Violation(budget=_NAME, message=found.summary),)
     return Finding(found.summary, violations, records={"verification": found})
 
 
 def _verification(evidence: Evidence) -> report.Verification:
-    """Of a file that no earlier stage has run."""
-    if not evidence.context.settings.verify:
-        return report.Verification(status="not simulated", summary="The compiled model was not run.")
-    data, figures = evidence.data, evidence.figures
-    return cached(
-        evidence.context, report.Verification, ("verify", data, figures), lambda: verify_compiled(data, figures)
-    )
+    work, context, data, figures = evidence.artifact, evidence.context, evidence.data, evidence.figures
+    if not context.settings.verify:
+        return TURNED_OFF
+    if work.model is None:
+        return cached(context, report.Verification, ("verify", data, figures), lambda: verify_compiled(data, figures))
+    options = evidence.build.options if evidence.build else context.judge.base
+    return Verifier.of(work, context).record_of(data, work.model, options, figures)
 
 
-PROOFS = (Proof("simulation", "The compiled file computes what the model does.", _prove),)
+PROOFS = (Proof(_NAME, "The compiled file computes what the model does.", _prove),)

@@ -1,0 +1,57 @@
+"""The inputs on which a build is checked, and whether a tensor's values on them can show a fault."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from npu_core.graph import Array, Graph, Tensor
+from npu_core.graph.compare import probes_for
+from npu_core.graph.operators import RESHAPES
+
+_PROBE_VALUES = 2**22
+_AMPLITUDES = (1, 1 / 2, 1, 1 / 8, 1, 1 / 4)
+"""Noise over the whole range saturates many networks, so some probes are quieter."""
+_LEAST_LEVELS = 4
+
+
+def probes(graph: Graph, samples: Sequence[Array] | None = None) -> list[Array]:
+    """Real `samples`, if there are any, and seeded noise: six inputs for a small model, down to two for a large one."""
+    values = sum(tensor.size for tensor in graph.tensors() if not tensor.is_constant)
+    noise = probes_for(graph, min(max(_PROBE_VALUES // max(values, 1), 2), len(_AMPLITUDES)))
+    noise = [_attenuated(tensor, each) for tensor, each in zip(graph.inputs, noise, strict=True)]
+    if samples is None:
+        return noise
+    return [
+        np.concatenate([real.reshape(-1, *made.shape[1:]), made]) for real, made in zip(samples, noise, strict=True)
+    ]
+
+
+def _attenuated(tensor: Tensor, noise: Array) -> Array:
+    if not noise.size or (tensor.quantisation is None and tensor.dtype.kind != "f"):
+        return noise
+    amplitudes = np.reshape(_AMPLITUDES[: len(noise)], (-1,) + (1,) * len(tensor.shape))
+    middle = (float(noise.min()) + float(noise.max())) / 2
+    quieter = (noise - middle) * amplitudes + middle
+    return np.asarray(quieter if tensor.dtype.kind == "f" else np.round(quieter)).astype(tensor.dtype)
+
+
+def is_telling(values: Array) -> bool:
+    """Whether values change with the input and take several levels, unlike a saturated softmax or a class index."""
+    return bool((values != values[:1]).any()) and len(np.unique(values)) >= _LEAST_LEVELS
+
+
+def hidden_behind_outputs(graph: Graph, values: Mapping[Tensor, Array]) -> list[Tensor]:
+    """For each output that is not telling, the last quantised tensors before it that are."""
+    producers, found = graph.producers(), []
+    waiting = [tensor for tensor in graph.outputs if not is_telling(values[tensor])]
+    for tensor in waiting:
+        operator = producers.get(tensor)
+        if operator is None or tensor not in values:
+            continue
+        if tensor.quantisation and operator.kind not in RESHAPES and is_telling(values[tensor]):
+            found.append(tensor)
+        else:
+            waiting += [source for source in dict.fromkeys(operator.activations) if source not in waiting]
+    return [tensor for tensor in found if tensor not in graph.outputs]
