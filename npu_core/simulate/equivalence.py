@@ -43,6 +43,8 @@ class Outcome:
     standing: Standing
     run: Verification
     trace: Trace | None = None
+    is_hidden: bool = False
+    """Whether the fault shows only inside the model, and not in the outputs of this run."""
 
 
 class Equivalence:
@@ -55,6 +57,7 @@ class Equivalence:
         self.micro_operators = tuple(dict.fromkeys(op.label for op in operators if micro_kernel(op)))
         """The kinds in the model that TFLM rounds unlike LiteRT."""
         self._runs: dict[tuple[bytes, str], Verification] = {}
+        self._outcomes: dict[tuple[bytes, str, bool], Outcome] = {}
         self._tracers: dict[bytes, Tracer] = {}
 
     def check(
@@ -68,37 +71,50 @@ class Equivalence:
     ) -> Outcome:
         """`rewritten` is what Vela was given, if that was not the source. `limits` are as for `verify`.
 
-        Unless it is `thorough`, a difference that known lowerings do not give is left unexplained.
+        Unless it is `thorough`, a difference that known lowerings do not give is left unexplained, and
+        outputs that hardly vary are taken at their word.
         """
-        try:
-            run = self._run(compiled, limits)
-            if not run.ran:
-                return Outcome(Standing.FAULTY if run.fault else Standing.NOT_SIMULATED, run)
-            if run.identical:
-                return Outcome(Standing.IDENTICAL, run)
-            if self.micro_operators and same_values(run.outputs, self._micro_outputs):
-                return Outcome(Standing.AS_TFLM, run)
-            return self._traced(run, compile_model, rewritten, thorough)
-        except Unsupported as error:
-            return Outcome(Standing.NOT_SIMULATED, Verification(0, not_simulated=str(error)))
+        key = (compiled, repr(limits), thorough)
+        if key not in self._outcomes:
+            try:
+                outcome = self._by_outputs(self._run(compiled, limits), compile_model, rewritten, thorough)
+                may_hide = thorough and outcome.standing.is_proved and not all(map(is_telling, self._litert_outputs))
+                if may_hide and (hidden := self._hidden_fault(rewritten or self._source, compile_model)):
+                    outcome = Outcome(Standing.FAULTY, outcome.run, hidden, is_hidden=True)
+            except Unsupported as error:
+                outcome = Outcome(Standing.NOT_SIMULATED, Verification(0, not_simulated=str(error)))
+            self._outcomes[key] = outcome
+        return self._outcomes[key]
 
-    def check_hidden(self, compile_model: Compile) -> Trace | None:
+    def _by_outputs(
+        self, run: Verification, compile_model: Compile, rewritten: bytes | None, thorough: bool
+    ) -> Outcome:
+        if not run.ran:
+            return Outcome(Standing.FAULTY if run.fault else Standing.NOT_SIMULATED, run)
+        if run.identical:
+            return Outcome(Standing.IDENTICAL, run)
+        if self.micro_operators and same_values(run.outputs, self._micro_outputs):
+            return Outcome(Standing.AS_TFLM, run)
+        return self._traced(run, compile_model, rewritten, thorough)
+
+    def _hidden_fault(self, given: bytes, compile_model: Compile) -> Trace | None:
         """A miscompilation that the outputs hide, because they are saturated or are only class indices.
 
-        The model is cut off where its values still vary, and compiled and checked again.
+        The model that Vela was given is cut off where its values still vary, and compiled and checked again.
         """
-        if all(map(is_telling, self._litert_outputs)):
-            return None
-        graph = self._model.graph
+        model = read_model(given)
+        graph = model.graph
         try:
-            hidden = hidden_behind_outputs(graph, Expectation(self._model).all_values(self._inputs))
-            if not hidden:
+            values = Expectation(model, micro=False).all_values(self._inputs)
+            head = Graph(graph.inputs, hidden_behind_outputs(graph, values), graph.operators)
+            if not head.outputs:
                 return None
-            head = Graph(graph.inputs, hidden, graph.operators)
             head.remove_dead_operators()
-            part = part_of(self._model, head.operators, hidden)
-            model, given = write_model(part), [self._inputs[graph.inputs.index(t)] for t in part.graph.inputs]
-            found = Equivalence(model, given).check(compile_model(model), compile_model)
+            part = part_of(model, head.operators, head.outputs)
+            data = write_model(part)
+            checker = Equivalence(data, [values[tensor] for tensor in part.graph.inputs])
+            checker._litert_outputs = [values[tensor] for tensor in head.outputs]
+            found = checker._by_outputs(checker._run(compile_model(data), None), compile_model, None, thorough=True)
         except NpuGateError:
             return None
         return found.trace if found.standing is Standing.FAULTY and found.trace and found.trace.miscompiled else None

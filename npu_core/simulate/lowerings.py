@@ -12,7 +12,7 @@ from npu_core.graph.operators import CLAMPS
 COMPARISONS = frozenset({"EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"})
 LOWERINGS = {
     "RESIZE_BILINEAR": "the NPU interpolates in fixed point",
-    **dict.fromkeys((*CLAMPS, "MUL", "LEAKY_RELU"), "its multiplier is worked out in another precision"),
+    **dict.fromkeys((*CLAMPS, "MUL", "LEAKY_RELU", "SUM"), "its multiplier is worked out in another precision"),
     **dict.fromkeys(COMPARISONS, "near ties, the NPU rounds its operands differently"),
 }
 OTHER_ROUNDING = "the NPU rounds it differently"

@@ -65,7 +65,7 @@ class Verifier:
             return None
         ours = self.outcome(candidate, thorough=False)
         if ours.standing in (Standing.IDENTICAL, Standing.AS_TFLM):
-            return None
+            return self._objection_on_tracing(candidate)
         if ours.run.fault:
             return f"it failed a check on the simulator. {ours.run.fault}"
         theirs = self.outcome(stock, thorough=False)
@@ -80,6 +80,9 @@ class Verifier:
                 "it is further from the reference kernels than the stock build: "
                 f"by up to {ours.run.largest_difference:g}, against {theirs.run.largest_difference:g}"
             )
+        return self._objection_on_tracing(candidate)
+
+    def _objection_on_tracing(self, candidate: Candidate) -> str | None:
         outcome = self.outcome(candidate)
         return None if outcome.standing.is_proved else str(outcome.trace or outcome.run.fault)
 
@@ -103,11 +106,7 @@ class Verifier:
         def compute() -> report.Verification:
             log.info("Running the compiled model on the simulator")
             vela = self._vela(compiled, options)
-            outcome = self._checker.check(compiled, vela, rewritten=rewritten, limits=_limits(figures))
-            if outcome.standing.is_proved and (hidden := self._checker.check_hidden(vela)):
-                summary = f"The outputs hardly vary, so the model was also compiled without its last layers. {hidden}"
-                return report.Verification(status="faulty", summary=summary, cause=str(hidden))
-            return self._described(outcome)
+            return self._described(self._checker.check(compiled, vela, rewritten=rewritten, limits=_limits(figures)))
 
         if self._context is None:
             return compute()
@@ -148,7 +147,9 @@ class Verifier:
             return _not_run(run)
         cause = str(outcome.trace) if outcome.trace else None
         finding = f"differs from LiteRT's reference kernels: {_worst(run)}"
-        if standing is Standing.IDENTICAL:
+        if outcome.is_hidden:
+            finding = "gave outputs that hardly vary, so the model was also compiled without its last layers"
+        elif standing is Standing.IDENTICAL:
             finding = "gave the reference kernels' outputs bit for bit"
         elif standing is Standing.AS_TFLM:
             kinds = " and ".join(self._checker.micro_operators)
