@@ -21,7 +21,7 @@ _MOST_REPAIRS = 32
 
 @dataclass(frozen=True)
 class Start:
-    """The model to compile, the judge to compile it with, and the workarounds that set them apart from the given ones."""
+    """The model to compile, the judge to compile it with, and the workarounds that led to them."""
 
     model: bytes
     judge: Judge
