@@ -24,7 +24,7 @@ class Measurement:
 
     def __init__(self, evidence: Evidence, draft: report.Report) -> None:
         self.context, self.work, status = evidence.context, evidence.artifact, draft.verification.status
-        is_same = status == "identical" or (status != "differs" and evidence.build is not None)
+        is_same = status == "identical" or (status in ("checked", "not simulated") and evidence.build is not None)
         self.is_compiled = self.work.model is None or not is_same
         self.model = evidence.data if self.is_compiled else self.work.uncompiled
 
@@ -67,14 +67,15 @@ class Measurement:
     def is_changed(self) -> bool:
         """Whether the model computes anything other than the one that was given.
 
-        The folder's history can raise the suspicion, but only the two models can allay it.
+        The folder's history can raise the suspicion, but only the two models can allay it. That the compile stage's
+        rewrites are exact is for the simulation to prove.
         """
-        work = self.work
-        if work.model is None or work.original is None or work.model == work.original:
+        work, model = self.work, self.work.unscheduled or self.work.model
+        if model is None or work.original is None or model == work.original:
             return False
         if work.came_as_float or (work.history.compression and work.history.compression.methods):
             return True
-        pair = (work.original, work.model)
+        pair = (work.original, model)
         return not cached(self.context, bool, ("same function", *pair), lambda: _are_same_function(*pair))
 
 

@@ -23,6 +23,10 @@ def accuracy_details(report: Report) -> Content:
     ]
 
 
+def _heading(title: str) -> Markup:
+    return tag("h3", title, style="margin-top:1.2em")
+
+
 def _capitalised(title: str) -> str:
     return title if title.startswith("mAP") else title[0].upper() + title[1:]
 
@@ -48,7 +52,7 @@ def _parts(accuracy: Accuracy) -> Content:
         rows.append([part.name, f"{part.cases:,}", *(cells.get(title, "") for title in titles)])
     head = [accuracy.part_noun.capitalize(), "Cases", *(_capitalised(title.removeprefix("mean ")) for title in titles)]
     title = "The classes that lost most" if is_class else "Each output, from the one that lost most"
-    return [tag("h3", title), table(head, rows, "<" + ">" * (len(head) - 1))]
+    return [_heading(title), table(head, rows, "<" + ">" * (len(head) - 1))]
 
 
 def _change(figure: Figure) -> str:
@@ -57,7 +61,7 @@ def _change(figure: Figure) -> str:
 
 def _examples(examples: Sequence[Example]) -> Content:
     rows = [[_picture(example, example.before), _picture(example, example.after)] for example in examples]
-    return [tag("h3", "Confident detections"), table(["As given", "As shipped"], rows, "<<")]
+    return [_heading("Confident detections"), table(["As given", "As shipped"], rows, "<<")]
 
 
 def _picture(example: Example, detections: Sequence[Detection]) -> Markup:
