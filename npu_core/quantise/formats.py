@@ -1,15 +1,17 @@
 """Which kind of model a path holds."""
 
+import zipfile
 from pathlib import Path
 from typing import Literal
 
 from npu_core.graph.read import is_tflite
+from npu_core.importers import import_format
 from npu_core.support import limits
 from npu_core.support.errors import InputError
 
-SourceFormat = Literal["tflite", "h5", "keras", "saved_model"]
+SourceFormat = Literal["tflite", "h5", "keras", "saved_model", "onnx", "pt2"]
 
-_SUPPORTED = "Give a .tflite, .h5 or .keras file, or a SavedModel folder."
+_SUPPORTED = "Give a .tflite, .h5, .keras, .onnx or .pt2 file, or a SavedModel folder."
 
 
 def source_format(path: Path) -> SourceFormat:
@@ -30,12 +32,21 @@ def source_format(path: Path) -> SourceFormat:
         return "tflite"
     if head == b"\x89HDF\r\n\x1a\n":
         return "h5"
-    if head.startswith(b"PK\x03\x04") and path.suffix == ".keras":
+    if head.startswith(b"PK\x03\x04") and (path.suffix.lower() == ".keras" or _holds_keras_model(path)):
         return "keras"
     if path.name == "saved_model.pb":
         raise InputError(f"{path} is part of a SavedModel. Give its folder, {path.parent}.")
     if head == b"version ":
         raise InputError(f"{path} seems to be a Git LFS pointer, not the model. Run: git lfs pull")
-    if path.suffix.lower() in {".onnx", ".pt", ".pth", ".pte"}:
-        raise InputError(f"{path} is an ONNX or PyTorch model. Convert it to a float .tflite file first.")
-    raise InputError(f"{path} is {'damaged or not a model' if head else 'empty'}. {_SUPPORTED}")
+    if imported := import_format(path):
+        return imported
+    raise InputError(f"{path} is {'not a model in a format that can be read' if head else 'empty'}. {_SUPPORTED}")
+
+
+def _holds_keras_model(path: Path) -> bool:
+    """For a file without a suffix, as Kubeflow's artifacts are."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {"config.json", "metadata.json"} <= set(archive.namelist())
+    except zipfile.BadZipFile:
+        return False

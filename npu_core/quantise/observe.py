@@ -1,14 +1,17 @@
-"""What the float model does on the calibration data, gathered in one streamed pass."""
+"""What the float model does on the calibration data, gathered in streamed passes."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from npu_core.data import Dataset
-from npu_core.graph import Array, Graph, Tensor
+from npu_core.graph import Array, Graph, Model, Tensor, write_model
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.quantise.gates import gate_floors
+from npu_core.quantise.kernels import is_real
 from npu_core.support.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -16,18 +19,23 @@ logger = logging.getLogger(__name__)
 #: Ranges settle within a few hundred samples; large inputs get there with fewer.
 _MOST_SAMPLES, _LEAST_SAMPLES, _ENOUGH_VALUES = 512, 128, 1 << 24
 _BATCH_BYTES = 32 << 20
-_OUTPUT_VALUES = 4096
+#: A logit this far below the largest of its row, and the logarithm of their number further, has no share to speak of.
+_SOFTMAX_REACH = 7.0
+
+Batches = Iterable[Sequence[Array]]
+"""For each batch of samples, the values of each input."""
 
 
 @dataclass(frozen=True)
 class Observations:
-    #: For each float activation, its least and greatest value in each sample.
+    """Statistics of each float activation."""
+
     lows: dict[Tensor, Array]
+    """The least value in each sample."""
     highs: dict[Tensor, Array]
-    #: For each float activation, its mean along every axis but the last.
+    """The greatest value in each sample."""
     means: dict[Tensor, Array]
-    #: For each output, `thinned`.
-    outputs: list[Array]
+    """The mean of each channel, which is an index along the last axis."""
 
 
 def calibration_subset(calibration: Dataset, inputs: Sequence[Tensor]) -> Dataset:
@@ -40,37 +48,60 @@ def one_by_one(samples: Dataset, inputs: Sequence[Tensor]) -> Iterator[list[Arra
         yield from map(list, zip(*batch, strict=True))
 
 
-def thinned(output: Array) -> Array:
-    """A seeded few thousand values of each sample, so that large outputs can be kept for comparison."""
-    flat = output.reshape(len(output), -1)
-    chosen = np.random.default_rng(0).choice(flat.shape[1], min(flat.shape[1], _OUTPUT_VALUES), replace=False)
-    return flat[:, chosen].astype(np.float32)
+def with_outputs(model: Model, outputs: Sequence[Tensor]) -> Model:
+    """A view of the model that gives these tensors. It shares the model's operators."""
+    return Model([replace(model.graph, outputs=list(outputs)), *model.subgraphs[1:]])
 
 
-def observe(model: bytes, graph: Graph, samples: Dataset) -> Observations:
-    """`graph` is what reading `model` gave."""
+def activations(model: Model, wanted: Sequence[Tensor], samples: Dataset) -> Iterator[dict[Tensor, Array]]:
+    """The values of the wanted tensors of a float model, a few samples at a time."""
+    wanted = list(dict.fromkeys(wanted))
+    runner = ReferenceRunner(write_model(with_outputs(model, wanted)), optimised=True)
+    size = int(np.clip(_BATCH_BYTES // max(sum(tensor.nbytes for tensor in wanted), 1), 1, 64))
+    for batch in samples.batches(model.graph.inputs, size):
+        yield dict(zip(wanted, runner.run(batch), strict=True))
+
+
+def visible_activations(model: Model, wanted: Sequence[Tensor], samples: Dataset) -> Iterator[dict[Tensor, Array]]:
+    """`activations`, with the values that close a gate or get no share of a softmax raised to where that begins."""
+    graph, floors = model.graph, gate_floors(model.graph)
+    readers, edges = graph.consumers(), {*graph.inputs, *graph.outputs}
+    reaches = {
+        x: (_SOFTMAX_REACH + math.log(x.shape[-1])) / op.options.beta
+        for op in graph.operators
+        if op.kind == "SOFTMAX" and readers[x := op.inputs[0]] == [op] and x not in edges and op.options.beta > 0
+    }
+    for values in activations(model, wanted, samples):
+        for tensor in floors.keys() & values:
+            values[tensor] = np.maximum(values[tensor], floors[tensor])
+        for tensor in reaches.keys() & values:
+            values[tensor] = np.maximum(values[tensor], values[tensor].max(axis=-1, keepdims=True) - reaches[tensor])
+        yield values
+
+
+def channels_last(tensor: Tensor, values: Array) -> Array:
+    """A batch of a tensor's values as [rows, channels]."""
+    return values.reshape(-1, tensor.shape[-1] if tensor.shape else 1)
+
+
+def observe(model: Model, samples: Dataset) -> Observations:
+    graph = model.graph
     computed = [*graph.inputs, *(tensor for operator in graph.operators for tensor in operator.outputs)]
-    activations = [tensor for tensor in computed if tensor.dtype == np.float32 and tensor.size]
-    positions = {tensor: index for index, tensor in enumerate(graph.declared)}
-    wanted = list(dict.fromkeys(activations + graph.outputs))
-    runner = ReferenceRunner(model, keep_intermediates=True, optimised=True)
-    lows, highs, sums, outputs, done = [], [], [], [], 0
-    for batch in samples.batches(graph.inputs, int(np.clip(_BATCH_BYTES // sum(t.nbytes for t in wanted), 1, 64))):
-        values = dict(zip(wanted, runner.run(batch, [positions[tensor] for tensor in wanted]), strict=True))
-        flat = [values[tensor].reshape(len(batch[0]), -1) for tensor in activations]
+    tensors = [tensor for tensor in computed if is_real(tensor) and tensor.size]
+    lows, highs, sums, done = [], [], [], 0
+    for values in visible_activations(model, tensors, samples):
+        count = len(values[tensors[0]])
+        flat = [values[tensor].reshape(count, -1) for tensor in tensors]
         lows.append([each.min(axis=1) for each in flat])
         highs.append([each.max(axis=1) for each in flat])
-        rows = [values[tensor].reshape(-1, tensor.shape[-1] if tensor.shape else 1) for tensor in activations]
-        sums.append([each.mean(axis=0, dtype=float) * len(batch[0]) for each in rows])
-        outputs.append([thinned(values[tensor]) for tensor in graph.outputs])
-        if (done + len(batch[0])) // 128 > done // 128:
-            logger.info("Calibrated on %d of %d samples", done + len(batch[0]), len(samples))
-        done += len(batch[0])
+        sums.append([channels_last(tensor, values[tensor]).mean(axis=0, dtype=float) * count for tensor in tensors])
+        if (done + count) // 128 > done // 128:
+            logger.info("Calibrated on %d of %d samples", done + count, len(samples))
+        done += count
     observations = Observations(
-        dict(zip(activations, np.concatenate(lows, axis=1), strict=True)),
-        dict(zip(activations, np.concatenate(highs, axis=1), strict=True)),
-        {tensor: np.sum(parts, axis=0) / done for tensor, *parts in zip(activations, *sums, strict=True)},
-        [np.concatenate(parts) for parts in zip(*outputs, strict=True)],
+        dict(zip(tensors, np.concatenate(lows, axis=1), strict=True)),
+        dict(zip(tensors, np.concatenate(highs, axis=1), strict=True)),
+        {tensor: np.sum(parts, axis=0) / done for tensor, *parts in zip(tensors, *sums, strict=True)},
     )
     _check(observations, graph, samples)
     return observations

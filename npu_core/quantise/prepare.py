@@ -1,17 +1,24 @@
-"""Small changes to a model before and after LiteRT quantises it."""
+"""Rewrites a float model, before it is calibrated, into operators that have integer kernels on the NPU."""
+
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from npu_core.graph import Graph, Model, Operator
-from npu_core.graph.options import make_options
-from npu_core.quantise.request import Precision
+from npu_core.graph import Graph, Model, Operator, Tensor
+from npu_core.graph.builder import Emitter
+from npu_core.graph.options import ACTIVATIONS, make_options
 from npu_core.support.errors import InputError
 
+#: Stands for infinity in a constant, as in an attention mask.
+_LARGEST_CONSTANT = 1e30
+_ACTIVATION_NAMES = {code: name for name, code in ACTIVATIONS.items()}
 
-def prepare_float_model(model: Model, precision: Precision) -> None:
+Rewrite = Callable[[Emitter, Operator, Mapping[Tensor, Operator]], Tensor | None]
+"""Emits the same arithmetic as an operator, given the graph's producers; or gives None to leave it."""
+
+
+def prepare_float_model(model: Model) -> None:
     for tensor in model.graph.inputs:
-        if -1 in (tensor.shape_signature or ())[1:]:
-            raise unknown_shape(tensor.name, tensor.shape_signature)
         if len(tensor.shape) == 4 and tensor.shape[0] > 1:
             raise InputError(
                 f"The model's input {tensor.name} has a fixed batch of {tensor.shape[0]}. "
@@ -19,57 +26,87 @@ def prepare_float_model(model: Model, precision: Precision) -> None:
             )
     for graph in model.subgraphs:
         _widen_half_weights(graph)
-        graph.operators = [new for old in graph.operators for new in _with_integer_kernels(old, precision)]
         for tensor in graph.tensors():
-            if tensor.is_constant and tensor.dtype.kind == "f" and np.isnan(tensor.values).any():
-                raise InputError(
-                    f"The weights {tensor.name} contain NaN: training diverged. Use an earlier checkpoint."
-                )
-
-
-def fix_batch(model: Model) -> None:
-    """A dynamic batch axis is stored as 1, so forgetting that it was dynamic fixes it at 1."""
-    for tensor in model.graph.tensors():
-        if -1 not in (tensor.shape_signature or ())[1:]:
-            tensor.shape_signature = None
-
-
-def name_edges_like(graph: Graph, original: Graph) -> None:
-    """Data is matched to inputs by name, and the same data must feed both graphs."""
-    for tensor, source in zip(graph.inputs + graph.outputs, original.inputs + original.outputs, strict=True):
-        tensor.name = source.name
-
-
-def unknown_shape(name: str, shape: object) -> InputError:
-    return InputError(
-        f"The model's input {name} has the shape {shape}, but an Ethos-U needs every size but the batch to be fixed. "
-        "Build the model again with a fixed input shape."
-    )
+            if tensor.is_constant and tensor.dtype == np.float32 and not np.isfinite(tensor.values).all():
+                if np.isnan(tensor.values).any():
+                    raise InputError(
+                        f"The weights {tensor.name} contain NaN: training diverged. Use an earlier checkpoint."
+                    )
+                tensor.data = tensor.values.clip(-_LARGEST_CONSTANT, _LARGEST_CONSTANT)
+    graph, producers = model.graph, model.graph.producers()
+    graph.operators = [new for old in graph.operators for new in _rewritten(old, producers)]
+    graph.remove_dead_operators()
 
 
 def _widen_half_weights(graph: Graph) -> None:
-    """A float16 model keeps its weights behind DEQUANTIZE, where the calibrator would take them for activations."""
+    """A float16 model keeps its weights behind DEQUANTIZE, where they would be taken for activations."""
     for operator in list(graph.operators):
         if operator.kind == "DEQUANTIZE" and (half := operator.inputs[0]).is_constant and half.dtype == np.float16:
             operator.output.data = half.values.astype(np.float32)
             graph.operators.remove(operator)
 
 
-def _with_integer_kernels(operator: Operator, precision: Precision) -> list[Operator]:
-    """The same arithmetic in operators that LiteRT can quantise. Layer normalisation is where these turn up."""
-    if not operator.outputs or operator.output.dtype != np.float32:
+def _rewritten(operator: Operator, producers: Mapping[Tensor, Operator]) -> list[Operator]:
+    if operator.kind not in _REWRITES or operator.output.dtype != np.float32 or not operator.activations:
         return [operator]
-    inputs, output = operator.inputs, operator.output
-    if operator.kind == "SQUARE":
-        return [Operator("MUL", inputs * 2, [output], make_options("Mul"))]
-    if operator.kind == "SQUARED_DIFFERENCE" and precision == "int16x8":
-        difference = output.derive("difference")
-        return [
-            Operator("SUB", inputs, [difference], make_options("Sub", potScaleInt16=False)),
-            Operator("MUL", [difference] * 2, [output], make_options("Mul")),
-        ]
-    if operator.kind == "DIV" and inputs[1].is_constant and inputs[1].values.all():
-        options = make_options("Mul", fusedActivationFunction=getattr(operator.options, "fusedActivationFunction", 0))
-        reciprocal = inputs[1].derive("reciprocal", data=1 / inputs[1].values)
-        return [Operator("MUL", [inputs[0], reciprocal], [output], options)]
-    return [operator]
+    out = Emitter(operator.output)
+    result = _REWRITES[operator.kind](out, operator, producers)
+    return [operator] if result is None else out.write_to(result, operator.output)
+
+
+def _square(out: Emitter, operator: Operator, _: Mapping[Tensor, Operator]) -> Tensor:
+    return out.binary("MUL", operator.inputs[0], operator.inputs[0])
+
+
+def _negation(out: Emitter, operator: Operator, _: Mapping[Tensor, Operator]) -> Tensor:
+    return out.binary("MUL", operator.inputs[0], out.constant([-1], np.float32))
+
+
+def _power(out: Emitter, operator: Operator, _: Mapping[Tensor, Operator]) -> Tensor | None:
+    x, exponent = operator.inputs
+    if not exponent.is_constant or exponent.size > 1 or (power := exponent.values.item()) not in (2, 3, -0.5):
+        return None
+    if power < 0:
+        return out.unary("RSQRT", x)
+    square = out.binary("MUL", x, x)
+    return square if power == 2 else out.binary("MUL", square, x)
+
+
+def _division(out: Emitter, operator: Operator, producers: Mapping[Tensor, Operator]) -> Tensor | None:
+    """By a constant, or by a square root as in layer normalisation."""
+    x, divisor = operator.inputs
+    if divisor.is_constant and divisor.values.all():
+        reciprocal = out.constant(1 / divisor.values, np.float32)
+    elif divisor in producers and producers[divisor].kind == "SQRT":
+        reciprocal = out.unary("RSQRT", producers[divisor].inputs[0])
+    else:
+        return None
+    return out.binary("MUL", x, reciprocal, _ACTIVATION_NAMES[getattr(operator.options, "fusedActivationFunction", 0)])
+
+
+def _sum_of_many(out: Emitter, operator: Operator, _: Mapping[Tensor, Operator]) -> Tensor:
+    total, *others = operator.inputs
+    for other in others:
+        total = out.binary("ADD", total, other)
+    return total
+
+
+def _product_with_constant(out: Emitter, operator: Operator, _: Mapping[Tensor, Operator]) -> Tensor | None:
+    """As a fully connected layer, the matrix gets a scale for each column, and the activations may have 16 bits."""
+    x, matrix = operator.inputs
+    if not matrix.is_constant or operator.options.adjX or matrix.size != np.prod(matrix.shape[-2:]):
+        return None
+    values = matrix.values.reshape(matrix.shape[-2:])
+    weights = out.constant(values if operator.options.adjY else values.T, np.float32)
+    result = out.tensor(x, (*x.shape[:-1], weights.shape[0]))
+    return out.add("FULLY_CONNECTED", [x, weights], result, make_options("FullyConnected", keepNumDims=True))
+
+
+_REWRITES: dict[str, Rewrite] = {
+    "SQUARE": _square,
+    "NEG": _negation,
+    "POW": _power,
+    "DIV": _division,
+    "ADD_N": _sum_of_many,
+    "BATCH_MATMUL": _product_with_constant,
+}

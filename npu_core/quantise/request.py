@@ -2,15 +2,20 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from npu_core.data import Dataset
 from npu_core.graph import Array
 from npu_core.quantise.clusters import MAX_CLUSTERS
 from npu_core.quantise.formats import SourceFormat
+from npu_core.quantise.outcome import Precision
 from npu_core.support.errors import InputError
 
-Precision = Literal["int8", "int16x8"]
+
+def missing_calibration(name: object) -> InputError:
+    return InputError(
+        f"{name} is a float model, and an Ethos-U runs only quantised ones. Supply a few hundred real input samples "
+        "with --calibration (.npz, .npy, TFRecord or a folder of images), or give a fully quantised .tflite model."
+    )
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class Training:
 
 @dataclass(frozen=True)
 class Request:
+    """A model file, and how to read it."""
+
     path: Path
     source_format: SourceFormat
     calibration: Dataset | None
@@ -44,10 +51,13 @@ class Request:
     custom_objects: str | None
     allow_code: bool
     training: Training | None
+    signature: str | None = None
 
 
 @dataclass(frozen=True)
 class Conversion:
+    """A framework's model as .tflite files."""
+
     #: The model as it was given, as a float .tflite.
     reference: bytes
     #: What goes on: a float model, or a quantised one if training chose the ranges.

@@ -7,14 +7,12 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from npu_core.graph import read_model
-from npu_core.quantise.calibrate import missing_calibration
 from npu_core.quantise.clusters import clustered_kernels
 from npu_core.quantise.framework import blaming_the_model
 from npu_core.quantise.framework.keras_file import Description, refuse_code, touches_the_host
 from npu_core.quantise.framework.load import load_keras
 from npu_core.quantise.observe import calibration_subset, one_by_one
-from npu_core.quantise.prepare import unknown_shape
-from npu_core.quantise.request import Conversion, Request
+from npu_core.quantise.request import Conversion, Request, missing_calibration
 from npu_core.support.errors import InputError
 
 
@@ -45,10 +43,11 @@ def convert_saved_model(request: Request) -> Conversion:
             raise refuse_code(request, f"the operation {hazards[0]}")
         loaded = tf.saved_model.load(str(request.path))
     keys = ["serving_default"] if "serving_default" in loaded.signatures else list(loaded.signatures)
+    if request.signature is not None:
+        keys = [request.signature] if request.signature in loaded.signatures else []
     if len(keys) != 1:
         raise InputError(
-            f"{request.path} has the signatures {keys}, so it is not clear what to run. "
-            "Export it with one signature, or with one named serving_default."
+            f"{request.path} has the signatures {list(loaded.signatures)}. Name the one to run with --signature."
         )
     signature = loaded.signatures[keys[0]]
     specs = [_single_sample(name, spec) for name, spec in sorted(signature.structured_input_signature[1].items())]
@@ -64,7 +63,10 @@ def _single_sample(name: str, tensor: Any, *, has_batch: bool = False) -> Any:
     """A Keras input always starts with a batch axis; a signature's fixed sizes cannot be changed."""
     shape = tf.TensorShape(tensor.shape)
     if shape.rank is None or not shape[1:].is_fully_defined():
-        raise unknown_shape(name, shape)
+        raise InputError(
+            f"The model's input {name} has the shape {shape}, but an Ethos-U needs every size but the batch to be "
+            "fixed. Build the model again with a fixed input shape."
+        )
     sizes = [1 if size is None or (axis == 0 and has_batch) else size for axis, size in enumerate(shape.as_list())]
     return tf.TensorSpec(sizes, tensor.dtype, name)
 
@@ -114,6 +116,7 @@ def _export(request: Request, function: Any, reference: bytes | None = None, not
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if (calibration := request.calibration) is not None:  # for the layers that training left out
         inputs = read_model(reference).graph.inputs
-        converter.representative_dataset = lambda: one_by_one(calibration_subset(calibration, inputs), inputs)
+        samples = calibration_subset(calibration.hold_back()[0], inputs)
+        converter.representative_dataset = lambda: one_by_one(samples, inputs)
     note = "Quantised to int8, with the ranges from quantisation-aware training."
     return Conversion(reference, converter.convert(), True, kernels, (*notes, note))

@@ -10,7 +10,7 @@ import pytest
 from npu_core.data import open_dataset
 from npu_core.graph import read_model
 from npu_core.graph.reference import ReferenceRunner
-from npu_core.quantise import Training, quantise_model, quantiser
+from npu_core.quantise import QuantiserOptions, Training, quantise_model, quantiser
 from npu_core.support.errors import InputError
 from npu_core.support.process import call_in_child
 from tests.support.corpus import corpus_file, require
@@ -131,7 +131,7 @@ def test_saved_model(in_process, digits, tmp_path):
     model.export(tmp_path / "saved")
     with pytest.raises(InputError, match="--calibration"):
         quantise_model(tmp_path / "saved", None)
-    result = quantise_model(tmp_path / "saved", digits, precision="int16x8")
+    result = quantise_model(tmp_path / "saved", digits, QuantiserOptions("int16x8"))
     assert read_model(result.model).graph.inputs[0].dtype == np.int16
     assert_integer_and_close(result, digits, model(pixels(digits)))
 

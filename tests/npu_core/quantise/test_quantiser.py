@@ -11,7 +11,7 @@ from npu_core.data import open_dataset
 from npu_core.graph import Graph, Model, Operator, Tensor, read_model, write_model
 from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
-from npu_core.quantise import Training, quantise_model
+from npu_core.quantise import QuantiserOptions, Training, quantise_model
 from npu_core.support.errors import InputError
 from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_names, require
@@ -56,7 +56,9 @@ def data(tmp_path):
     [("int8", "f4", np.int8, 0.03), ("int8", "f2", np.int8, 0.03), ("int16x8", "f4", np.int16, 0.008)],
 )
 def test_a_float_model_becomes_integer_with_batch_1(tmp_path, data, precision, stored, dtype, error):
-    result = quantise_model(dense_model(tmp_path / "m.tflite", WEIGHTS.astype(stored)), data, precision=precision)
+    result = quantise_model(
+        dense_model(tmp_path / "m.tflite", WEIGHTS.astype(stored)), data, QuantiserOptions(precision)
+    )
     graph = read_model(result.model).graph
     assert [op.kind for op in graph.operators] == ["FULLY_CONNECTED"]
     assert [(t.dtype, t.shape_signature) for t in graph.inputs + graph.outputs] == [(dtype, None)] * 2
@@ -73,7 +75,7 @@ def test_clusters_survive_and_the_bytes_repeat(tmp_path, data):
 
 
 def test_a_square_is_quantised_as_a_product(tmp_path, data):
-    result = quantise_model(dense_model(tmp_path / "m.tflite", then="SQUARE"), data, precision="int16x8")
+    result = quantise_model(dense_model(tmp_path / "m.tflite", then="SQUARE"), data, QuantiserOptions("int16x8"))
     assert [op.kind for op in read_model(result.model).graph.operators] == ["FULLY_CONNECTED", "MUL"]
     assert relative_error(result, data) < 0.02
 
@@ -81,7 +83,7 @@ def test_a_square_is_quantised_as_a_product(tmp_path, data):
 def test_rounding_the_weights_does_not_shift_the_outputs(tmp_path):
     np.save(tmp_path / "x.npy", SAMPLES + 10)
     data = open_dataset(tmp_path / "x.npy")
-    result = quantise_model(dense_model(tmp_path / "m.tflite"), data, precision="int16x8")
+    result = quantise_model(dense_model(tmp_path / "m.tflite"), data, QuantiserOptions("int16x8"))
     graph = read_model(result.model).graph
     (expected,) = ReferenceRunner(result.reference).run([SAMPLES + 10])
     (stored,) = ReferenceRunner(result.model).run(data.arrays(graph.inputs))
