@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from npu_gate.demo import train_digits
 from tests.support.command import BIN, read_report
-from tests.support.corpus import corpus_file
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.integration
@@ -33,20 +33,17 @@ def test_an_installed_copy_runs_the_main_job(source, tmp_path):
     uv("pip", "install", "--python", tmp_path / "env", "--constraint", ROOT / "requirements/base.txt", source(tmp_path))
 
     def run(model, *words):
-        data = [
-            "--calibration",
-            corpus_file("data/kws_calibration.npz"),
-            "--evaluation",
-            corpus_file("data/kws_evaluation.npz"),
-        ]
-        command = [tmp_path / "env/bin/npu-gate", "run", corpus_file(model), "--target", "corstone-300", *data, *words]
+        data = ["--calibration", trained.calibration, "--evaluation", trained.evaluation]
+        command = [tmp_path / "env/bin/npu-gate", "run", model, "--target", "corstone-300", *data, *words]
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
 
-    done = run(
-        "models/mlperf_kws_int8.tflite", "--sparsity", "0.2", "--max-accuracy-drop", "3", "--publish", "registry"
-    )
+    trained = train_digits(tmp_path / "trained")
+    done = run(trained.model, "--sparsity", "0.2", "--max-accuracy-drop", "3", "--publish", "registry")
     assert done.returncode == 0, done.stderr
-    assert read_report(tmp_path / "out")["figures"]["accuracy"] > 88
+    assert read_report(tmp_path / "out")["figures"]["accuracy"] > 95
     assert list((tmp_path / "registry").rglob("model_vela.tflite"))
-    done = run("keras/kws_model.h5")
+    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
+        archive.writestr("config.json", "{}")
+        archive.writestr("metadata.json", "{}")
+    done = run(tmp_path / "model.keras")
     assert (done.returncode, 'pip install ".[tensorflow]"' in done.stderr) == (2, True)

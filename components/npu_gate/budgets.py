@@ -46,7 +46,7 @@ BUDGETS = {
         BudgetKind("flash_bytes", "Flash", "bytes", "max_flash"),
         BudgetKind("dram_bytes", "DRAM", "bytes", "max_dram"),
         BudgetKind("cycles", "Cycles", "count", "max_cycles", is_estimate=True),
-        BudgetKind("latency_ms", "Latency", "ms", "max_latency", is_estimate=True),
+        BudgetKind("latency_ms", "Latency (est.)", "ms", "max_latency", is_estimate=True),
         BudgetKind("cpu_operators", "CPU operators", "count", "max_cpu_operators"),
         BudgetKind("accuracy", "Accuracy", "%", "min_accuracy", is_minimum=True, is_resource=False),
         BudgetKind("accuracy_drop", "Accuracy drop", "points", "max_accuracy_drop", is_resource=False),

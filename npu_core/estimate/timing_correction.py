@@ -89,14 +89,19 @@ def read_measurements(text: str, path: Path, clock_hz: float) -> list[tuple[Path
     """Each row's model and cycles. `text` is that of `path`: tab-separated if it ends in .tsv, otherwise CSV."""
     reader = csv.reader(io.StringIO(text), delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
+        rows = [
+            (reader.line_num, [cell.strip() for cell in row])
+            for row in reader
+            if "".join(row).strip()[:1] not in ("", "#")
+        ]
     except csv.Error as error:
         raise InputError(f"Cannot read {path} as a table: {error}.") from error
     names = [name.lower() for name in rows[0][1]] if rows else []
     if names.count("model") != 1 or names.count("measured") != 1:
         raise InputError(f"The first line of {path} must name the columns model and measured, once each.")
     measured = []
-    for line, row in rows[1:]:
+    # The logs of the bundle's timing program, each with its first line, may be joined end to end.
+    for line, row in (entry for entry in rows[1:] if entry[1] != rows[0][1]):
         if len(row) != len(names):
             raise InputError(f"Line {line} of {path} has {len(row)} columns, but its first line has {len(names)}.")
         try:

@@ -4,6 +4,7 @@ import pytest
 from npu_core.graph import Operator, Tensor
 from npu_core.vela import Compiler
 from npu_gate.advice.context import COMPILES_ON_A_FAILURE
+from npu_gate.units import format_bytes
 from tests.support.builder import GraphBuilder
 from tests.support.models import classifier, computed_shape, dynamic_batch, with_cpu_operator
 from tests.support.reports import judged
@@ -111,7 +112,7 @@ def test_a_budget_below_the_floor_names_the_operator_that_sets_it():
 
 def test_a_budget_equal_to_the_tensors_is_told_of_the_runtime():
     plain = judged(classifier())
-    advice = advice_on(judged(classifier(), max_sram=plain.memory.tensor_bytes), "TFLM's own")
+    advice = advice_on(judged(classifier(), max_sram=plain.memory.tensor_bytes), "runtime's own")
     assert f"Allow {plain.figures.sram_bytes:,} bytes" in advice.text
 
 
@@ -129,4 +130,17 @@ def test_another_memory_mode_is_offered_only_where_it_fits():
 def test_weights_over_the_flash_budget_get_a_measured_compression():
     size = judged(classifier()).figures.flash_bytes
     advice = advice_on(judged(classifier(), max_flash=size - 500), "--clusters 16")
-    assert advice.flash_bytes_saved == size - judged(classifier(), clusters=16).figures.flash_bytes
+    assert advice.flash_bytes_saved == size - judged(classifier(), clusters=16, waive="fidelity").figures.flash_bytes
+
+
+def test_a_remedy_that_is_not_enough_says_how_far_off_it_stays():
+    after = judged(with_float_edges(), io="integer", search="vela", minimise="sram").figures.sram_bytes
+    report = judged(with_float_edges(), search="vela", max_sram=4096)
+    assert "Even as int8 it would take 8.0 KiB" in report.advice[0].text and "--io" not in report.advice[0].text
+    assert f"SRAM stays {format_bytes(after - 4096)} over" in advice_on(report, "`--io integer` saves").text
+
+
+def test_a_failure_that_nothing_mends_says_so():
+    assert (
+        "`--search full`; compression" in advice_on(judged(classifier(), max_cycles=9), "Nothing that was tried").text
+    )

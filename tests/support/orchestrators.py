@@ -6,13 +6,22 @@ import shutil
 import sqlite3
 import subprocess
 from contextlib import closing
+from pathlib import Path
 
 from tests.support.command import BIN
+from tests.support.models import classifier
 from tests.support.servers import QUIET, ROOT
 
 PATH = f"{BIN}{os.pathsep}{os.environ['PATH']}"
 # Both are real models. Only the first fits the budget.
 FITS, TOO_BIG, BUDGET = "models/mltk_magic_wand.tflite", "models/mlperf_kws_int8.tflite", "16KiB"
+
+
+def model_file(*, fits):
+    """A generated model, which either fits `BUDGET` of SRAM on any U55 or is far from it."""
+    path = Path(os.environ["NPU_GATE_CACHE"], "fits.tflite" if fits else "too_big.tflite")
+    path.write_bytes(classifier(size=12 if fits else 80))
+    return path
 
 
 class Airflow:

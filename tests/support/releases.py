@@ -91,6 +91,14 @@ def check_eight_publishers(url, folder):
     assert_whole(url, folder / "scratch")
 
 
+def check_no_release_is_forgotten(url, folder):
+    """However publishers race, rolling back passes through every version."""
+    expected = {judged(folder / f"{seed}", seed).sha256 for seed in range(8)}
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(npu_gate.publish, [folder / f"{seed}" for seed in range(8)], [url] * 8))
+    assert {*latest(url), *(npu_gate.rollback(url).version for _ in range(7))} == expected
+
+
 def publish_until_killed(folder, url, lines):
     """Publishes in a child that gets SIGKILL after `lines` lines of the stores' code. Says whether it finished."""
     if child := os.fork():

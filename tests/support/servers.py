@@ -6,8 +6,11 @@ import signal
 import socket
 import subprocess
 import time
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
 import pytest
 
@@ -63,6 +66,40 @@ def environment(values):
         for name, value in values.items():
             patch.setenv(name, value)
         yield values
+
+
+@contextmanager
+def faltering(upstream_port, statuses):
+    """A proxy that fails each request's first try with the next of `statuses`. Gives its port and those tries."""
+    refused = {}
+
+    class Handler(BaseHTTPRequestHandler):
+        def relay(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if (self.command, self.path) not in refused:
+                status = refused[self.command, self.path] = next(statuses)
+                headers, answer = [("Content-Length", "0")], b""
+            else:
+                with closing(HTTPConnection("127.0.0.1", upstream_port)) as upstream:
+                    upstream.request(self.command, self.path, body, dict(self.headers))
+                    response = upstream.getresponse()
+                    status, headers, answer = response.status, response.getheaders(), response.read()
+            self.send_response(status)
+            for name, value in headers:
+                if name.lower() != "transfer-encoding":
+                    self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(answer)
+
+        do_GET = do_PUT = do_HEAD = relay
+        log_message = staticmethod(lambda *_: None)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_port, refused
+        finally:
+            server.shutdown()
 
 
 def s3_settings(port):

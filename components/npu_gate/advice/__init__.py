@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 
 from npu_gate.advice import budgets, layers, options
-from npu_gate.advice.context import AdviceContext, Ranked
+from npu_gate.advice.context import HELPS, AdviceContext, Ranked
 from npu_gate.report.model import Advice, Report
 from npu_gate.workspace.artifact import ModelArtifact
 from npu_gate.workspace.cache import cached
@@ -33,7 +33,7 @@ _ADVISERS = (
 
 
 def advise(work: ModelArtifact, report: Report, context: Context) -> tuple[Advice, ...]:
-    """A run that passes with `--search off` is meant to be quick, so it gets only the advice that costs nothing."""
+    """The advice on a verdict. A quick run, one that passes with `--search off`, gets only what costs nothing."""
     may_compile = context.settings.search != "off" or not report.passed
 
     def compute() -> tuple[Advice, ...]:
@@ -41,7 +41,10 @@ def advise(work: ModelArtifact, report: Report, context: Context) -> tuple[Advic
         found = sorted(
             (item for adviser in _ADVISERS for item in _consult(adviser, case)), key=lambda item: -item.weight
         )
-        return tuple(item.advice for item in found[:MOST_ADVICE])
+        given = [item.advice for item in found[:MOST_ADVICE]]
+        if case.exceeded and not any(item.weight >= HELPS for item in found):
+            given = [*given[: MOST_ADVICE - 1], _nothing_fits(case)]
+        return tuple(given)
 
     if not may_compile:
         return compute()
@@ -53,6 +56,19 @@ def advise(work: ModelArtifact, report: Report, context: Context) -> tuple[Advic
         facts,
     )
     return cached(context, tuple[Advice, ...], inputs, compute, "compile")
+
+
+def _nothing_fits(case: AdviceContext) -> Advice:
+    """What is left to try when no change that was tried meets the budgets."""
+    settings, ways = case.context.settings, []
+    if case.work.model is None:
+        ways.append("give the model that this file was compiled from, so that it can be rewritten")
+    else:
+        ways += ["`--search full`"] if settings.search != "full" else []
+        if case.report.compression is None and case.exceeded != {"cpu_operators"}:
+            ways.append("compression, with `--max-accuracy-drop`, `--calibration` and `--evaluation`")
+    untried = f" Not yet tried: {'; '.join(ways)}." if ways else " It takes a smaller model, or larger budgets."
+    return Advice(text=f"Nothing that was tried meets the budgets.{untried}", measured=False)
 
 
 def _consult(adviser: Callable[[AdviceContext], Iterator[Ranked]], case: AdviceContext) -> list[Ranked]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from npu_core.graph import Tensor
 from npu_gate.advice.context import BLOCKS, FITS, AdviceContext, Ranked, remark
 from npu_gate.report.model import Advice, Figures
-from npu_gate.report.wording import TITLES, listed, rounded
+from npu_gate.report.wording import TITLES, listed, rounded_limit
 from npu_gate.units import format_bytes
 
 _NOTABLE, _SMALL_PRICE = 0.25, 0.1
@@ -30,10 +30,12 @@ def memory_floor(case: AdviceContext) -> Iterator[Ranked]:
     (memory, limit), graph = arena, case.model.graph
     for side, tensors in (("input", graph.inputs), ("output", graph.outputs)):
         if (size := sum(tensor.nbytes for tensor in dict.fromkeys(tensors))) > limit:
-            remedy = "use `--io integer` or " * any(tensor.dtype.kind == "f" for tensor in tensors)
+            as_integers = sum(t.size if t.dtype.kind == "f" else t.nbytes for t in dict.fromkeys(tensors))
+            remedy = "use `--io integer` or " * (as_integers <= limit)
+            even = f" Even as int8 it would take {format_bytes(as_integers)}." * (limit < as_integers < size)
             yield remark(
                 f"The {side} alone ({_described(tensors)}) takes {format_bytes(size)}, more than the {memory} limit of "
-                f"{format_bytes(limit)}. No schedule can fit it: {remedy}make the {side} smaller.",
+                f"{format_bytes(limit)}. No schedule can fit it: {remedy}make the {side} smaller.{even}",
                 BLOCKS + 1,
             )
             return
@@ -56,14 +58,14 @@ def runtime_share(case: AdviceContext) -> Iterator[Ranked]:
     need = report.figures.sram_bytes if memory == "SRAM" else report.figures.dram_bytes
     if need - reserve <= limit:
         yield remark(
-            f"The tensors fit in {memory}, but TFLM's own {reserve:,} bytes in the arena do not. Allow {need:,} bytes, "
-            "or give the share that you measured on the board with `--runtime-reserve`.",
+            f"The tensors fit in {memory}, but the runtime's own {reserve:,} bytes in the arena do not. "
+            f"Allow {need:,} bytes.",
             FITS,
         )
 
 
 def frontier_trade(case: AdviceContext) -> Iterator[Ranked]:
-    """The search has compiled these builds already."""
+    """Another build on the frontier, which the search has compiled already."""
     report = case.report
     points = report.schedule.frontier if report.schedule else ()
     if not any(point.chosen and _same(point.figures, report.figures) for point in points):
@@ -84,7 +86,7 @@ def frontier_trade(case: AdviceContext) -> Iterator[Ranked]:
         near = [f for f in others if case.limits_passed_by(f) == {name} and getattr(f, name) is not None]
         if near and case.exceeded != {name}:
             need = min(getattr(figures, name) for figures in near)
-            text = f"Another build meets every other limit, if {TITLES[name]} may be {rounded(name, need)}."
+            text = f"Another build meets every other limit, if {TITLES[name]} may be {rounded_limit(name, need)}."
             yield Ranked(Advice(text=text, measured=True), 1)
 
 
@@ -99,7 +101,7 @@ def uncertain_latency(case: AdviceContext) -> Iterator[Ranked]:
         budget = close[0]
         gap = abs(budget.headroom or 0) / (budget.actual or 1)
         yield remark(
-            f"The estimate is {gap:.0%} from its limit of {rounded(budget.budget, budget.limit)}, and may be wrong by "
-            f"{estimate.known_error_percent:.0f}%. Give timings from your board with `--measurements` to be surer.",
+            f"The estimate is {gap:.0%} from its limit of {rounded_limit(budget.budget, budget.limit)}, and may be "
+            f"wrong by {estimate.known_error_percent:.0f}%. To be surer, time your board and use `--measurements`.",
             0.02,
         )

@@ -10,7 +10,7 @@ from npu_core.target import Target
 from npu_core.vela import Compiler, VelaError, VelaOptions
 from npu_gate.describe.system import describe_figures
 from npu_gate.report.model import Advice, Figures, Layer, Report
-from npu_gate.report.wording import counted, savings
+from npu_gate.report.wording import TITLES, counted, listed, rounded, savings
 from npu_gate.stages.compile import compile_model
 from npu_gate.workspace.artifact import History, ModelArtifact
 from npu_gate.workspace.context import Context
@@ -21,11 +21,15 @@ COMPILES_ON_A_PASS, COMPILES_ON_A_FAILURE = 4, 14
 WORTHWHILE = 0.03
 # Weights are shares of a figure, so these come before any gain: first why nothing can fit, then what does.
 BLOCKS, FITS = 4.0, 2.0
+HELPS = FITS - 0.5
+"""Advice of this weight or more says either what fits, or why nothing can."""
 _COMPARED = ("sram_bytes", "cycles", "flash_bytes")
 
 
 @dataclass(frozen=True)
 class Ranked:
+    """A piece of advice, and how much it matters."""
+
     advice: Advice
     weight: float
 
@@ -35,6 +39,8 @@ def remark(text: str, weight: float) -> Ranked:
 
 
 class AdviceContext:
+    """A judged build, and a bounded number of compilations to try changes with."""
+
     def __init__(self, work: ModelArtifact, report: Report, context: Context, *, may_compile: bool) -> None:
         self.work, self.report, self.context, self.goal = work, report, context, context.goal
         allowed = COMPILES_ON_A_PASS if report.passed else COMPILES_ON_A_FAILURE
@@ -101,8 +107,25 @@ class AdviceContext:
         """Whether `figures` meet the limits that this build does not."""
         return figures is not None and bool(self.exceeded) and not self.limits_passed_by(figures)
 
+    def outcome(self, after: Figures) -> str:
+        """Whether a change makes the model pass and, if it does not, how far off it stays."""
+        if not self.exceeded:
+            return ""
+        limits = self.goal.limits.given()
+        gaps = [
+            f"{TITLES[name]} stays "
+            + ("unknown" if value is None else f"{rounded(name, value - limits[name])} over its limit")
+            for name in TITLES
+            if name in self.limits_passed_by(after)
+            for value in [getattr(after, name)]
+        ]
+        if gaps:
+            return f"That is not enough: {listed(gaps)}."
+        others = [proof.name for proof in self.report.proofs if proof.status == "failed" and proof.name != "budgets"]
+        return f"The model then fits{f', though {listed(others)} failed too' if others else ''}."
+
     def gain(self, change: str, after: Figures | None, before_text: str = "", after_text: str = "") -> Ranked | None:
-        """Such as "`change` saves 12 KiB of SRAM", if that is so and is worth the user's time."""
+        """Advice such as "`change` saves 12 KiB of SRAM", if that is so and is worth the user's time."""
         if after is None:
             return None
         before = self.report.figures
@@ -116,9 +139,8 @@ class AdviceContext:
         effects = [savings(*(saved[n] if abs(shares[n]) >= 0.005 or n in self.exceeded else 0 for n in _COMPARED))]
         effects += [f"takes {counted(fewer, 'operator')} off the CPU"] if fewer > 0 else []
         effect = "; ".join(filter(None, effects)) or "is enough"
-        outcome = "The model then fits." if self.fits(after) else ""
         advice = Advice(
-            text=" ".join(filter(None, (before_text, f"{change} {effect}.", outcome, after_text))),
+            text=" ".join(filter(None, (before_text, f"{change} {effect}.", self.outcome(after), after_text))),
             measured=True,
             sram_bytes_saved=saved["sram_bytes"],
             cycles_saved=saved["cycles"],

@@ -86,6 +86,7 @@ def _interface_violations(published: Report, draft: Report) -> list[Violation]:
         return ", ".join(f"{edge.dtype}{list(edge.shape)}" for edge in edges)
 
     sides = {
+        "runtime is": (published.runtime, draft.runtime),
         "inputs are": (spelt(published.inputs), spelt(draft.inputs)),
         "outputs are": (spelt(published.outputs), spelt(draft.outputs)),
     }

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from npu_gate.report import model as report
 from npu_gate.report.wording import TITLES
-from npu_gate.units import format_figure
+from npu_gate.units import format_figure, format_limit
 
 
 def violation_of(
@@ -15,7 +15,7 @@ def violation_of(
     whose = {"user": "the budget", "target": "the target's capacity", "baseline": "what the baseline allows"}[
         budget.origin
     ]
-    limit = f"{whose} of {format_figure(name, budget.limit, budget.unit)}"
+    limit = f"{whose} of {format_limit(name, budget.limit, budget.unit)}"
     if budget.headroom is None:
         message = f"{title}: unknown, so it cannot be held to {limit}. {unknown_because}".strip()
     else:

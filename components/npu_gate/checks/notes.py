@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from npu_gate.checks.evidence import Evidence
-from npu_gate.firmware.bundle import shared_edges
+from npu_gate.firmware.facts import shared_edges
 from npu_gate.report.model import Accuracy
 from npu_gate.workspace.artifact import ModelArtifact
 from npu_gate.workspace.context import Context

@@ -40,7 +40,7 @@ class Proof:
                 raise
             finding = Finding(str(error), (report.Violation(budget=self.name, message=str(error)),))
         terms = evidence.artifact.history.terms
-        if finding is None and terms and self.name in terms.failed and not evidence.mismatches:
+        if finding is None and terms and self.name in terms.failed and not draft.violations:
             message = (
                 f"The proof {self.name!r} did not hold when this model was last judged, and these settings do not ask "
                 f"for it. Give the ones that it was judged with, or --waive {self.name}."

@@ -27,13 +27,13 @@ def _stage_arguments(parser: argparse.ArgumentParser, *without: str) -> None:
 def _run_stage(stage: "Callable[[str, Settings], ModelArtifact]", arguments: argparse.Namespace) -> int:
     from npu_gate.pipeline.outputs import input_locations, open_output
     from npu_gate.report.terminal import render_stages
-    from npu_gate.workspace.artifact import COMPILED, MODEL
+    from npu_gate.workspace.artifact import MODELS
     from npu_gate.workspace.output import canonical
 
     settings, out = settings_from(arguments), arguments.out
     if not out.lower().endswith(".tflite"):
         folder = open_output(out, [arguments.model], settings)
-        folder.refuse_to_replace(MODEL, COMPILED)
+        folder.refuse_to_replace(*MODELS)
     elif "://" in out:
         raise InputError("As a URL, --out must name a folder.")
     elif {canonical(out), canonical(Path(out).parent)} & {

@@ -10,13 +10,14 @@ from typing import Any, ParamSpec, Protocol, TypeVar
 
 from npu_core.support.errors import NpuGateError
 from npu_gate.pipeline.steps import BranchStage, Step
+from npu_gate.report.html.summary import render_matrix_html
 from npu_gate.report.markdown import as_text, render_matrix_markdown
-from npu_gate.report.matrix import render_matrix_html
 from npu_gate.report.model import Report
 from npu_gate.settings import Settings
 from npu_gate.stages import publish as publishing
 from npu_gate.workspace.branches import Branch, name_models, plan_branches
 from npu_gate.workspace.summary import read_report, read_verdict
+from npu_gate.workspace.verdict import GateFailed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -63,6 +64,8 @@ def _content(artifact: Artifact) -> str:
     """The path to read. An artifact's has no suffix, so a training step often makes it a folder around one file."""
     path = Path(artifact.path)
     inside = list(path.iterdir()) if path.is_dir() else []
+    # An ONNX model's weights may lie beside it, under its name.
+    inside = [file for file in inside if not (file.suffix == ".data" and file.with_suffix("") in inside)]
     return str(inside[0] if len(inside) == 1 and inside[0].is_file() else path)
 
 
@@ -104,8 +107,8 @@ def gate(model: Artifact, out: Artifact, views: Views, settings: Settings, branc
     report = read_report(folder)
     views.show_report(report, folder)
     out.metadata |= {"passed": report.passed, "sha256": report.sha256, "target": report.target.name}
-    if check and all(entry.required for entry in chosen):
-        read_verdict(folder).check()
+    if check and not report.passed and all(entry.required for entry in chosen):
+        raise GateFailed([report])
 
 
 @_with_exit_status

@@ -61,7 +61,7 @@ def run_stages(
     if isinstance(loaded, ModelArtifact):
         # The terms are set aside while the stages run, so that they are no part of a stage's cache key.
         context, earlier = context.continuing(loaded.history), loaded.history.terms or earlier
-        loaded = loaded.on_terms(None)
+        loaded = loaded.with_history(terms=None)
     artifact = quantise(loaded, context)
     if artifact.model is None and {"compress", "compile"} & {*stages}:
         refuse_building_settings(_unused(context.settings, artifact), artifact.history.source.name)
@@ -70,9 +70,9 @@ def run_stages(
     if (artifact.model is not None or artifact.is_tosa) and "compile" in stages:
         artifact = compile_model(artifact, context)
     if "gate" not in stages:
-        return Built(artifact.on_terms(_terms(earlier, context)))
+        return Built(artifact.with_history(terms=_terms(earlier, context)))
     context = context.judging(artifact.history, earlier)
-    return _gate(artifact.on_terms(_terms(earlier, context)), context, out)
+    return _gate(artifact.with_history(terms=_terms(earlier, context)), context, out)
 
 
 def _unused(settings: Settings, artifact: ModelArtifact) -> Settings:
@@ -93,8 +93,7 @@ def _gate(artifact: ModelArtifact, context: Context, out: OutputFolder | None) -
     verdict, evidence = gate(artifact, context)
     if not evidence.mismatches or evidence.compiled.npu is None:
         verdict = verdict.model_copy(update={"advice": advise(artifact, verdict, context)})
-    failed = tuple(proof.name for proof in verdict.proofs if proof.status != "proved")
-    artifact = artifact.on_terms((artifact.history.terms or Terms()).model_copy(update={"failed": failed}))
+    artifact = artifact.with_history(terms=(artifact.history.terms or Terms()).after(verdict))
     if out is not None:
         files = verdict_files(verdict, replace(evidence, artifact=artifact))
         verdict = verdict.model_copy(update={"artifacts": {name: sha256(data) for name, data in files.items()}})

@@ -10,6 +10,8 @@ _HARMLESS = {"search", "io", "fine_tune"}
 
 
 def refuse_idle_settings(settings: Settings) -> None:
+    if settings.runs_per_frame and not settings.together:
+        raise InputError("--runs-per-frame has no effect without --together.")
     if settings.baseline is None:
         for name in settings.given().keys() & _NEED_A_BASELINE:
             raise InputError(f"{_flag(name)} has no effect without --baseline. Name the registry, or leave it out.")
@@ -21,8 +23,8 @@ def refuse_building_settings(settings: Settings, source: str) -> None:
     for name in (name for group in _BUILDING for name in GROUPS[group].model_fields):
         if name in given and name not in _HARMLESS and given[name] != "off":
             raise InputError(
-                f"{source} is already compiled, so {_flag(name)} has no effect. "
-                "Leave it out, or give the model that the file was compiled from."
+                f"{source} is compiled or lowered already, so {_flag(name)} has no effect. "
+                "Leave it out, or give the model that the file was made from."
             )
 
 

@@ -9,7 +9,7 @@ from npu_core.support.errors import InputError
 from npu_core.target.profiles import read_profile, read_text
 from npu_gate.settings import OPTIONS, Settings
 from npu_gate.stores.files import local_path
-from npu_gate.workspace.artifact import COMPILED, HISTORY, ModelArtifact
+from npu_gate.workspace.artifact import COMPILED, HISTORY, PROGRAM, ModelArtifact
 from npu_gate.workspace.output import REPORT, OutputFolder
 
 
@@ -51,7 +51,7 @@ def _named_within(settings: Settings) -> Iterator[str | Path]:
     if settings.measurements and (path := local_path(settings.measurements)):
         table = measurements_table(path)
         for model, _ in read_measurements(read_text(table, "a table of timings"), table, clock_hz=1):
-            yield from (model, model / COMPILED)
+            yield from (model, model / COMPILED, model / PROGRAM)
 
 
 def measurements_table(path: Path) -> Path:

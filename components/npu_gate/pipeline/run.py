@@ -12,13 +12,14 @@ from npu_gate.checks.proofs import check_waivers
 from npu_gate.pipeline.build import open_context, run_stages
 from npu_gate.pipeline.effects import refuse_idle_settings
 from npu_gate.pipeline.outputs import open_output
+from npu_gate.pipeline.products import check_together, conclude, quantise_all
 from npu_gate.report.model import Report
 from npu_gate.settings import Settings
-from npu_gate.workspace.artifact import COMPILED, MODEL, ModelArtifact
+from npu_gate.workspace.artifact import MODELS, ModelArtifact
 from npu_gate.workspace.branches import Branch, name_models, plan_branches, refuse_repeats
 from npu_gate.workspace.context import Context
 from npu_gate.workspace.output import REPORT, OutputFolder
-from npu_gate.workspace.summary import Verdict, combine, reserve_summary, write_summary
+from npu_gate.workspace.summary import Verdict, reserve_summary
 
 if TYPE_CHECKING:
     from npu_gate.stages.publish import Published
@@ -48,16 +49,19 @@ def run(
     if check:
         verdict.check()
     if not (verdict.passed and settings.publish):
-        return Outcome(verdict.matrix, verdict.reports)
+        return Outcome(verdict.matrix, verdict.reports, verdict.products)
     from npu_gate.stages.publish import publish
 
-    return Outcome(verdict.matrix, verdict.reports, publish(out, settings.publish, expecting=verdict.matrix))
+    return Outcome(
+        verdict.matrix, verdict.reports, verdict.products, publish(out, settings.publish, expecting=verdict.matrix)
+    )
 
 
 def check_early(branches: Sequence[Branch], settings: Settings) -> None:
     """Refuses a mistake in the settings, a target or a registry, before the slow stages."""
     check_waivers(settings)
     refuse_idle_settings(settings)
+    check_together(list(dict.fromkeys(branch.model for branch in branches)), settings)
     names = []
     for branch in branches:
         narrowed = branch.narrow(settings)
@@ -74,19 +78,17 @@ def _build_all(sources: list[str | Path], folder: OutputFolder, settings: Settin
     models = name_models(sources)
     branches = plan_branches(list(models), settings)
     for branch in branches:
-        folder.within(branch.folder).refuse_to_replace(MODEL, COMPILED, REPORT)
+        folder.within(branch.folder).refuse_to_replace(*MODELS, REPORT)
     check_early(branches, settings)
     results: list[tuple[Branch, Report | str]] = []
     with open_context(branches[0].narrow(settings)) as shared:
         _ = shared.evaluation
-        works = {name: run_stages(source, shared, ["quantise"]).artifact for name, source in models.items()}
+        works = quantise_all(models, branches, shared, settings)
         reserve_summary(folder, branches)
         for branch in branches:
             context = shared if branch is branches[0] else shared.changed(branch.narrow(settings))
             results.append((branch, _build(works[branch.model], branch, context, folder.within(branch.folder))))
-    verdict = combine(results)
-    write_summary(folder, verdict)
-    return verdict
+        return conclude(results, folder, shared, settings)
 
 
 def _build(work: ModelArtifact, branch: Branch, context: Context, out: OutputFolder) -> Report | str:

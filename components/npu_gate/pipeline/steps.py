@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 from npu_core.support.errors import InputError, NpuGateError
 from npu_gate.pipeline.build import open_context, run_stages
 from npu_gate.pipeline.outputs import open_output
+from npu_gate.pipeline.products import conclude, quantise_all
 from npu_gate.pipeline.run import check_early
 from npu_gate.report.matrix import render_matrix_text
 from npu_gate.report.model import Report
@@ -19,7 +20,7 @@ from npu_gate.stores.urls import joined, redacted
 from npu_gate.workspace.artifact import ModelArtifact, parse_record
 from npu_gate.workspace.branches import Branch, name_models, plan_branches
 from npu_gate.workspace.output import REPORT, OutputFolder
-from npu_gate.workspace.summary import Verdict, combine, reserve_summary, write_summary
+from npu_gate.workspace.summary import Verdict, reserve_summary
 
 log = logging.getLogger(__name__)
 
@@ -30,11 +31,12 @@ _ERROR = "error.txt"
 
 def _quantise_step(models: Sequence[str], out: str, settings: Settings) -> None:
     named, folder = name_models(models), open_output(out, models, settings)
+    branches = plan_branches(list(named), settings) if settings.target or settings.together else []
+    if branches:
+        check_early(branches, settings)
     with open_context(settings) as context:
-        if settings.target:
-            check_early(plan_branches(list(named), settings), settings)
-        for name, model in named.items():
-            _save(run_stages(model, context, ["quantise"]).artifact, folder.within(name))
+        for name, work in quantise_all(named, branches, context, settings).items():
+            _save(work, folder.within(name))
 
 
 def _branch_step(stage: BranchStage, source: str, out: str, settings: Settings, branch: Branch | None) -> Report | None:
@@ -67,10 +69,10 @@ def _save(work: ModelArtifact, out: OutputFolder) -> None:
     _log_lines(render_stages(work.history.stages[-1:]))
 
 
-def _verdict_step(sources: Sequence[str], out: str, branches: Sequence[Branch]) -> Verdict:
+def _verdict_step(sources: Sequence[str], out: str, settings: Settings, branches: Sequence[Branch]) -> Verdict:
     """Gathers the branches' gates into the folder that `run` would have written. A missing one is an error."""
     results: list[tuple[Branch, Report | str]] = []
-    folder = open_output(out, sources, Settings())
+    folder = open_output(out, sources, settings)
     reserve_summary(folder, branches)
     for branch in branches:
         files = _files_of(branch, sources)
@@ -80,8 +82,8 @@ def _verdict_step(sources: Sequence[str], out: str, branches: Sequence[Branch]) 
         )
     if not any(branch.required for branch in branches):
         raise InputError("There is no required build to give a verdict on.")
-    verdict = combine(results)
-    write_summary(folder, verdict)
+    with open_context(settings) as context:
+        verdict = conclude(results, folder, context, settings)
     _log_lines(render_matrix_text(verdict.matrix))
     return verdict
 
@@ -111,7 +113,7 @@ class Step:
     """The one that a branch's stage works on, or all that the verdict sums up."""
 
     def to_json(self) -> str:
-        """A container's arguments can be read by many, and are logged."""
+        """The step as a container's argument. Many can read that, so credentials are refused."""
         for text in (*self.sources, self.out, *map(str, self.settings.given().values())):
             if redacted(text) != text:
                 raise InputError(f"{redacted(text)} holds credentials. Give them to the pod from a Secret instead.")
@@ -128,7 +130,7 @@ class Step:
             raise InputError(f"This is no step of this version of npu-gate ({error!r}). Match the image's.") from None
 
     def run(self) -> dict[str, Any]:
-        """A small result, in JSON's types. A gate that says no is a result too: see `passed`."""
+        """Runs the stage, and gives a small result in JSON's types. A gate that says no is a result too."""
         match self.stage:
             case "quantise":
                 _quantise_step(self.sources, self.out, self.settings)
@@ -142,7 +144,7 @@ class Step:
                 reasons = _briefly([violation.message for violation in report.violations])
                 return report.model_dump(include={"passed", "sha256", "figures"}) | {"reasons": reasons}
             case "verdict":
-                matrix = _verdict_step(self.sources, self.out, self.branches).matrix
+                matrix = _verdict_step(self.sources, self.out, self.settings, self.branches).matrix
                 reasons = [f"{row.label}: {reason}" for row in matrix.rows if row.required for reason in row.reasons]
                 return {"passed": matrix.passed, "reasons": _briefly(reasons)}
             case "publish":
@@ -152,5 +154,5 @@ class Step:
 
 
 def _briefly(reasons: list[str]) -> list[str]:
-    """Kubernetes keeps 4 KiB of a container's result. The log and the report have the rest."""
+    """The first reasons, cut short: Kubernetes keeps 4 KiB of a container's result."""
     return [reason[:200] for reason in reasons[:3]]

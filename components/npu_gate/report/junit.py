@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from npu_gate.report.matrix import Row
 from npu_gate.report.model import Report, Violation
 from npu_gate.report.wording import printable
-from npu_gate.units import format_figure
+from npu_gate.units import format_figure, format_limit
 
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -17,14 +17,16 @@ def render_junit(reports: Sequence[Report], rows: Sequence[Row] = ()) -> str:
     What an optional target misses counts as skipped, since it does not fail the run.
     """
     root = Element("testsuites", name="npu-gate")
-    judged = [row for row in rows if row.figures]
+    judged = [row for row in rows if row.figures and not row.is_product]
     for index, report in enumerate(reports):
         model = (judged and judged[index].model) or report.provenance.source.name
         _add_report(root, f"{model} on {report.target.name}", report, not judged or judged[index].required)
     for row in rows:
-        if not row.figures:
+        if row.is_product or not row.figures:
             case = _add(_add(root, "testsuite", name=row.label), "testcase", classname=row.label, name="build")
-            _add(case, "error" if row.required else "skipped", message=" ".join(row.reasons))
+            outcome = "skipped" if not row.required else "failure" if row.figures else "error"
+            if not row.passed:
+                _add(case, outcome, message=" ".join(row.reasons))
     for element in (root, *root):
         element.attrib |= {total: str(len(element.findall(f".//{tag}"))) for total, tag in _COUNTED.items()}
     indent(root)
@@ -51,10 +53,16 @@ def _add_report(root: Element, name: str, report: Report, required: bool) -> Non
         if violation:
             unmatched.remove(violation)
         case = add_case(budget.budget + (" against the baseline" if budget.origin == "baseline" else ""), violation)
-        actual, limit = (format_figure(budget.budget, value, budget.unit) for value in (budget.actual, budget.limit))
+        actual = "estimated " * (budget.budget == "latency_ms") + format_figure(
+            budget.budget, budget.actual, budget.unit
+        )
+        limit = format_limit(budget.budget, budget.limit, budget.unit)
         _add(case, "system-out").text = f"{actual}; at {'least' if budget.is_minimum else 'most'} {limit}"
     for violation in unmatched:
         add_case(violation.budget, violation)
+    for proof in report.proofs:
+        if proof.status == "waived":
+            _add(add_case(proof.name, None), "skipped", message=f"Waived. {proof.evidence}")
 
 
 def _add(parent: Element, tag: str, **attributes: str) -> Element:

@@ -29,10 +29,13 @@ def render_markdown(report: Report) -> str:
                 for blame in violation.blame
             ]
         blocks.append("\n".join(lines))
+    if report.compression and report.compression.shortfall:
+        blocks.append(as_text(report.compression.shortfall))
+    blocks += [f"**{as_text(text)}**" for text in wording.waivers(report)]
     rows = [[row.title, row.value, row.limit, row.remark] for row in wording.figure_rows(report)]
     blocks.append(_table([["Figure", "Value", "Limit", "Margin"], *rows]))
-    if report.accuracy:
-        blocks.append(as_text(report.accuracy.sentence()))
+    if measured := report.accuracy or report.fidelity:
+        blocks.append(as_text(measured.sentence()))
     if report.baseline:
         blocks += _baseline_blocks(report.baseline)
     if remarks := [*(advice.text for advice in report.advice), *report.notes]:

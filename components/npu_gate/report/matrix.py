@@ -1,22 +1,12 @@
 """summary.json: the one verdict on several models and targets."""
 
 from typing import Literal
-from urllib.parse import quote
 
 from pydantic import Field
 
 from npu_gate.report.model import Figures, Record
 from npu_gate.report.terminal import columns
-from npu_gate.report.wording import TITLES, printable, rounded
-
-_HEAD = """<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark"><style>
-body { font: 15px/1.5 system-ui, sans-serif; margin: 2rem auto; max-width: 70rem; padding: 0 1rem }
-table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
-th, td { border-bottom: 1px solid #8885; padding: .4rem .7rem; text-align: left; white-space: nowrap }
-.scroll { overflow-x: auto } .n { text-align: right }
-.passed { color: light-dark(#116329, #56d364) } .failed { color: light-dark(#b3261e, #ff8a80) }
-</style>"""
+from npu_gate.report.wording import TITLES, listed, printable, rounded
 
 
 class Row(Record):
@@ -30,18 +20,26 @@ class Row(Record):
     sha256: str | None = None
     figures: Figures | None = Field(default=None, description="Null if an optional target ended in an error.")
     reasons: tuple[str, ...] = ()
+    source: str = Field(default="", description="The name of the model's file.")
+    exceeded: tuple[str, ...] = Field(default=(), description="The figures that are past their limits.")
+    waived: tuple[str, ...] = ()
+    is_product: bool = Field(default=False, description="Whether it is of all the models on a chip: see together.json.")
 
     @property
     def label(self) -> str:
-        return f"{self.model} on {self.target}" if self.model else self.target
+        model = "All together" if self.is_product else self.model or self.source
+        return f"{model} on {self.target}" if model else self.target
 
     @property
     def verdict(self) -> str:
         word = "passed" if self.passed else "failed" if self.figures else "error"
+        word += f", waiving {listed(list(self.waived))}" if self.passed and self.waived else ""
         return word if self.required else f"{word} (optional)"
 
 
 class Matrix(Record):
+    """The builds of a run."""
+
     schema_version: Literal[1] = Field(default=1, alias="schema")
     passed: bool = Field(description="Whether every required row passed.")
     rows: tuple[Row, ...]
@@ -55,12 +53,20 @@ class Matrix(Record):
         count = f"{sum(row.passed for row in required)} of {len(required)} required builds passed"
         return f"{'Passed' if self.passed else 'Failed'}: {count}"
 
+    @property
+    def shown(self) -> list[str]:
+        """The figures that some row has."""
+        return [name for name in TITLES if any(getattr(row.figures, name, None) for row in self.rows)]
+
     def table(self) -> list[list[str]]:
-        """The heading, then each row, as text. Figures that no row has are left out."""
-        values = [row.figures.model_dump() if row.figures else {} for row in self.rows]
-        names = [name for name in TITLES if any(figures.get(name) for figures in values)]
+        """The heading, then each row, as text. An exclamation mark stands before a figure that is past its limit."""
+        values, names = [row.figures.model_dump() if row.figures else {} for row in self.rows], self.shown
         return [["Build", "Verdict", *(TITLES[name] for name in names)]] + [
-            [row.label, row.verdict, *(rounded(name, figures[name]) if figures else "" for name in names)]
+            [
+                row.label,
+                row.verdict,
+                *("! " * (name in row.exceeded) + rounded(name, figures[name]) if figures else "" for name in names),
+            ]
             for row, figures in zip(self.rows, values, strict=True)
         ]
 
@@ -69,23 +75,3 @@ def render_matrix_text(matrix: Matrix) -> str:
     table = matrix.table()
     reasons = [printable(f"x {row.label}: {reason}") for row in matrix.rows for reason in row.reasons]
     return "\n".join([matrix.headline, "", *columns(table, "<<".ljust(len(table[0]), ">")), "", *reasons]).rstrip()
-
-
-def render_matrix_html(matrix: Matrix, *, links: bool = True) -> str:
-    """With `links`, each row leads to the report in its folder."""
-    from npu_gate.report.html.markup import Content, Markup, table, tag
-
-    def cells(row: Row, texts: list[str]) -> list[Content]:
-        linked = links and row.figures
-        name = tag("a", texts[0], href=f"./{quote(row.folder)}/report.html") if linked else texts[0]
-        return [name, tag("b.passed" if row.passed else "b.failed", texts[1]), *texts[2:]]
-
-    head, *rows = matrix.table()
-    body = (
-        tag("h1.passed" if matrix.passed else "h1.failed", matrix.headline),
-        table(head, map(cells, matrix.rows, rows), "<<".ljust(len(head), ">")),
-        tag("ul", (tag("li", tag("b", row.label), f": {reason}") for row in matrix.rows for reason in row.reasons)),
-        tag("p", "Cycles and latency are estimates."),
-    )
-    page = tag("head", Markup(_HEAD), tag("title", matrix.headline)), tag("body", body)
-    return f"<!DOCTYPE html>\n{tag('html', page, lang='en')}\n"

@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Sequence
 
 from npu_gate.report import wording
-from npu_gate.report.model import Figures, Report, Stage
+from npu_gate.report.model import Report, Stage
 from npu_gate.report.wording import counted, printable, rounded, short_name
 
 SCREEN_LINES = 24
@@ -33,7 +33,7 @@ def screen_width() -> int:
 
 
 def render_summary(report: Report, width: int = 120, *, colour: bool = False) -> str:
-    """The verdict, every figure and every violation; then as much of the rest as one screen holds."""
+    """The verdict, every figure, violation and waiver; then as much of the rest as one screen holds."""
 
     def paint(text: str, state: str) -> str:
         return f"\x1b[{_COLOURS[state]}m{text}\x1b[0m" if colour else text
@@ -47,7 +47,10 @@ def render_summary(report: Report, width: int = 120, *, colour: bool = False) ->
     lines.append("")
     reasons = [[paint(line, "failed") for line in wrapped(v.message, width, "x ")] for v in report.violations]
     facts = [wrapped(fact, width) for fact in _facts(report)]
-    room = SCREEN_LINES - 1 - len(lines) - sum(map(len, reasons))
+    musts = [paint(line, "close") for text in wording.waivers(report) for line in wrapped(text, width, "! ")]
+    if report.compression and report.compression.shortfall:
+        musts += wrapped(report.compression.shortfall, width, "> ")
+    room = SCREEN_LINES - 1 - len(lines) - sum(map(len, reasons)) - len(musts)
     advice = _fitting([wrapped(item.text, width, "> ") for item in report.advice[:3]], room // 2)
     room -= len(advice)
     blamed = max(min(3, room // 2 // max(len(reasons), 1)), 0)
@@ -55,7 +58,7 @@ def render_summary(report: Report, width: int = 120, *, colour: bool = False) ->
         culprits = [f"    {short_name(b.name, 36)}: {printable(b.detail)}" for b in violation.blame[:blamed]]
         lines += reason + [line if len(line) <= width else f"{line[: width - 1]}…" for line in culprits]
         room -= len(culprits)
-    lines += advice + [paint(line, "quiet") for line in _fitting(facts, room)]
+    lines += musts + advice + [paint(line, "quiet") for line in _fitting(facts, room)]
     return "\n".join(lines).rstrip()
 
 
@@ -69,29 +72,20 @@ def _fitting(paragraphs: list[list[str]], room: int) -> list[str]:
 
 def _facts(report: Report) -> list[str]:
     facts = []
-    if report.schedule and (gain := _changes(report.schedule.stock, report.figures)):
-        facts.append(f"Against stock Vela{' on the same weights' if report.compression else ''}: {gain}.")
+    if gain := wording.gain_on_stock(report):
+        facts.append(gain)
     if report.accuracy:
         facts.append(report.accuracy.sentence())
-    if report.fidelity:
+    elif report.fidelity:
         facts.append(report.fidelity.sentence())
-    facts += [f"Waived: {proof.name}. {proof.evidence}" for proof in report.proofs if proof.status == "waived"]
-    if report.compression and report.compression.shortfall:
-        facts.append(report.compression.shortfall)
     if (baseline := report.baseline) and baseline.version:
         moved = [(c.figure, wording.change(c.before, c.after)) for c in baseline.changes]
         changes = ", ".join(f"{wording.TITLES.get(name, name)} {amount}" for name, amount in moved if amount)
         facts.append(
-            " ".join((f"Against version {baseline.version}: {changes or 'no change'}.", *baseline.differences))
+            " ".join((f"Against version {baseline.version[:12]}: {changes or 'no change'}.", *baseline.differences))
         )
     facts += [report.verification.summary, wording.estimate_sentence(report.estimate)]
     return [*facts, *report.notes]
-
-
-def _changes(before: Figures, after: Figures) -> str:
-    names = {"sram_bytes": "SRAM", "cycles": "cycles", "flash_bytes": "flash"}
-    moved = {title: wording.change(getattr(before, name), getattr(after, name)) for name, title in names.items()}
-    return ", ".join(f"{title} {amount}" for title, amount in moved.items() if amount)
 
 
 def _bar(used: float | None) -> str:

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from npu_gate.budgets import BUDGETS
-from npu_gate.report.model import Budget, Estimate, Layer, Report
-from npu_gate.units import format_bytes, format_figure
+from npu_gate.report.model import Budget, Estimate, Layer, Report, Schedule
+from npu_gate.units import format_bytes, format_figure, format_limit
 
 TITLES = {figure: kind.title for figure, kind in BUDGETS.items()}
+_NEGLIGIBLE = 1e-6
 _ORIGINS = {"user": "budget", "target": "capacity", "baseline": "baseline's limit"}
 
 State = Literal["met", "close", "failed", "free"]
@@ -19,7 +20,7 @@ def printable(text: str) -> str:
 
 
 def short_name(name: str, width: int = 48) -> str:
-    """TensorFlow joins the names of fused layers with semicolons; the first is the one that the user knows."""
+    """A layer's name, cut to `width`. Of the names that TensorFlow joins for fused layers, it keeps the first."""
     first = printable(name.partition(";")[0] or name)
     head = (width - 1) // 3
     return first if len(first) <= width else f"{first[:head]}…{first[head + 1 - width :]}"
@@ -30,6 +31,10 @@ def rounded(figure: str, value: float | None, unit: str | None = None) -> str:
     return (
         format_bytes(value) if value is not None and figure.endswith("_bytes") else format_figure(figure, value, unit)
     )
+
+
+def rounded_limit(figure: str, value: float, unit: str | None = None) -> str:
+    return format_bytes(value) if figure.endswith("_bytes") else format_limit(figure, value, unit)
 
 
 def counted(count: int, noun: str) -> str:
@@ -87,7 +92,8 @@ def figure_rows(report: Report) -> list[FigureRow]:
 def _budget_row(budget: Budget) -> FigureRow:
     name, headroom = budget.budget, budget.headroom
     title, value = TITLES.get(name, name), rounded(name, budget.actual, budget.unit)
-    limit = f"{'minimum' if budget.is_minimum else _ORIGINS[budget.origin]} {rounded(name, budget.limit, budget.unit)}"
+    origin = "minimum" if budget.is_minimum else _ORIGINS[budget.origin]
+    limit = f"{origin} {rounded_limit(name, budget.limit, budget.unit)}"
     if budget.actual is None or headroom is None:
         return FigureRow(title, value, limit, "cannot be judged", None, "failed")
     amount = rounded("accuracy_drop" if name == "accuracy" else name, abs(headroom), budget.unit)
@@ -97,7 +103,8 @@ def _budget_row(budget: Budget) -> FigureRow:
         title,
         value,
         limit,
-        (remark if headroom else "at the limit") + (", within the error" if budget.within_error else ""),
+        ("at the limit" if budget.met and headroom <= _NEGLIGIBLE * budget.limit else remark)
+        + (", within the error" if budget.within_error else ""),
         max(need / have, 0) if have > 0 else 2.0 * (need > 0),
         "failed" if not budget.met else "close" if budget.within_error else "met",
     )
@@ -108,7 +115,7 @@ def estimate_sentence(estimate: Estimate) -> str:
         return "There is no estimate of cycles for this file."
     return estimate.calibration or (
         f"Cycles are estimates. Published timings differ from the NPU's by up to {estimate.known_error_percent:.0f}%"
-        + ("; the CPU's are meant to err high." if estimate.cpu_cycles else ".")
+        + ("; the CPU's come from counted instructions." if estimate.cpu_cycles else ".")
     )
 
 
@@ -121,7 +128,44 @@ def bits_per_weight(layer: Layer) -> float | None:
     return 8 * layer.weight_bytes / layer.weights if layer.weights and layer.weight_bytes else None
 
 
-LAYER_HEAD = ("Operator", "Runs on", "Cycles", "Waiting", "MAC use", "SRAM", "Bits/weight")
+def stock_cycles(schedule: Schedule, cycles: float) -> float | None:
+    """The cycles of stock Vela's build, but no more than the count of both command streams bears out."""
+    return round(cycles * schedule.speedup.confirmed) if schedule.speedup else schedule.stock.cycles
+
+
+def gain_on_stock(report: Report) -> str:
+    """How the build compares with the best of Vela's own. Empty if it is that one."""
+    schedule, figures = report.schedule, report.figures
+    if schedule is None or not schedule.rewrites:
+        return ""
+    moved = {
+        "SRAM": change(schedule.stock.sram_bytes, figures.sram_bytes),
+        "cycles": change(stock_cycles(schedule, figures.cycles), figures.cycles) if figures.cycles else "",
+        "flash": change(schedule.stock.flash_bytes, figures.flash_bytes),
+    }
+    gains = ", ".join(f"{title} {amount}" for title, amount in moved.items() if amount)
+    return gains and f"Against stock Vela's best build{' of the same weights' * bool(report.compression)}: {gains}."
+
+
+def waivers(report: Report) -> list[str]:
+    return [f"Waived: {proof.name}. {proof.evidence}" for proof in report.proofs if proof.status == "waived"]
+
+
+def verdict_word(report: Report) -> str:
+    count = len(waivers(report))
+    return "Failed" if not report.passed else f"Passed with {counted(count, 'waiver')}" if count else "Passed"
+
+
+LAYER_TERMS = {
+    "Operator": "What the layer does. ×4 means that it was cut into four tiles or pieces.",
+    "Runs on": "The NPU or the CPU. A layer that is folded takes no time: it was merged into another, or removed.",
+    "Cycles": "The estimated time, in cycles of the NPU's clock.",
+    "Waiting": "The share of that time in which the NPU waits for memory.",
+    "MAC use": "The share of the NPU's multipliers that do the layer's work.",
+    "SRAM": "The most that is in use while the layer runs.",
+    "Bits/weight": "The size of its weights as encoded for the NPU, scales and biases included. Plain int8 is 8.",
+}
+LAYER_HEAD = tuple(LAYER_TERMS)
 
 
 def layer_cells(layer: Layer, npu: str) -> list[str]:

@@ -1,6 +1,6 @@
 """How a setting is declared: its type, its help, and what depends on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
@@ -62,6 +62,22 @@ def spelt(*choices: str) -> Callable[[object], object]:
         raise ValueError(f"{text!r} is not a choice. {suggest(text, choices)}".removesuffix("."))
 
     return choose
+
+
+def named_amounts(value: object, canonical: Callable[[str], object] = str) -> dict[str, str]:
+    """Reads a mapping, or entries such as "sram=5%". Amounts stay text, since "5%" and "5" mean different things."""
+    if isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        entries = value if isinstance(value, list | tuple) else [value]
+        pairs = [pair.partition("=")[::2] for entry in entries for pair in str(entry).split(",")]
+    amounts: dict[str, str] = {}
+    for key, amount in pairs:
+        name = str(canonical(str(key).strip()))
+        if name in amounts:
+            raise ValueError(f"{name} is given twice")
+        amounts[name] = str(amount).strip()
+    return amounts
 
 
 Bytes = Annotated[int, BeforeValidator(units.parse_bytes)]

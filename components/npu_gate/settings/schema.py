@@ -23,11 +23,13 @@ from npu_gate.settings.groups.quantise import QuantiseSettings
 from npu_gate.settings.groups.release import ReleaseSettings
 from npu_gate.settings.groups.runtime import RuntimeSettings
 from npu_gate.settings.groups.target import TargetSettings
+from npu_gate.settings.groups.together import TogetherSettings
 
 
 class Settings(
     GeneralSettings,
     ReleaseSettings,
+    TogetherSettings,
     FirmwareSettings,
     RuntimeSettings,
     CompileSettings,

@@ -35,14 +35,14 @@ def compile_model(work: ModelArtifact, context: Context) -> ModelArtifact:
 
 
 def _compile_tosa(work: ModelArtifact, context: Context) -> ModelArtifact:
-    """Our rewrites work on TFLite's operators, so a TOSA graph gets the best of Vela's own options."""
+    """The best of Vela's own builds of a TOSA graph. Our rewrites work only on TFLite's operators."""
     judge, tosa = context.judge, work.given or b""
     log.info("Compiling for %s", judge.target.name)
     chosen = judge.judge(tosa) if context.settings.search == "off" else judge.stock(tosa, context.goal)[0]
     build, figures = chosen.build, describe_figures(chosen.figures)
     stage = report.Stage(name="compile", description=f"Vela, on the TOSA graph ({build.options})", figures=figures)
-    facts = {"stages": (*work.history.stages, stage), "target": context.named_target, "options": build.options}
-    return replace(work, history=work.history.model_copy(update=facts), compiled=build.compiled)
+    built = replace(work, compiled=build.compiled)
+    return built.with_history(stages=(*work.history.stages, stage), target=context.named_target, options=build.options)
 
 
 def prebuild(work: ModelArtifact, context: Context) -> ModelArtifact:
@@ -53,7 +53,7 @@ def prebuild(work: ModelArtifact, context: Context) -> ModelArtifact:
         return work
     bare = ModelArtifact(History(source=work.history.source), work.model, work.original)
     built = cached_artifact(context, inputs, lambda: _without_original(_best_placement(bare, context)), "compile")
-    return replace(work, history=work.history.model_copy(update={"prebuilt_key": key}), prebuilt=built)
+    return replace(work, prebuilt=built).with_history(prebuilt_key=key)
 
 
 def _best_placement(work: ModelArtifact, context: Context) -> ModelArtifact:
@@ -62,7 +62,7 @@ def _best_placement(work: ModelArtifact, context: Context) -> ModelArtifact:
     # The copy takes at least the file's size in SRAM, so it helps only where time is short or is to be least.
     figures, room = tried[0][1], goal.limits.sram_bytes
     may_gain = (goal.minimise == "cycles" or not goal.fits(figures)) and (room is None or figures.flash_bytes < room)
-    if context.may_hold_weights_in_sram and may_gain:
+    if may_gain and not context.is_placement_settled:
         log.info("Trying the weights in SRAM")
         built, copied = _compile(work, context.changed(context.settings, weights_in_sram=True))
         tried += [(built, copied)] if goal.fits(copied) else []
@@ -74,7 +74,7 @@ def _without_original(built: ModelArtifact) -> ModelArtifact:
 
 
 def _real_samples(work: ModelArtifact, context: Context) -> list[Array] | None:
-    """Real inputs reach values that noise saturates away."""
+    """A few real inputs to verify with, since they reach values that noise saturates away."""
     data, graph = work.dataset_for(context.calibration), read_model(work.uncompiled).graph
     if data is None:
         return None

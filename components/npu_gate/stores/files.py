@@ -121,14 +121,14 @@ class LocalFiles:
                 partial.unlink(missing_ok=True)
 
     def remove(self, name: str) -> None:
-        """Also removes the file's folder, if that is left empty. A link does not lead it out of the root."""
+        """Also removes the folders that this leaves empty. A link does not lead it out of the root."""
         path = self.root / name
         with store_errors("remove", path):
             if path.parent.resolve().is_relative_to(self.root.resolve()):
                 path.unlink(missing_ok=True)
-        if path.parent != self.root:
-            with suppress(OSError):
-                path.parent.rmdir()
+        with suppress(OSError):
+            for folder in Path(name).parents[:-1]:
+                (self.root / folder).rmdir()
 
     def children(self, name: str) -> list[str]:
         with store_errors("list", self.root / name), suppress(FileNotFoundError):

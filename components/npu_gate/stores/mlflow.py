@@ -33,15 +33,18 @@ class MlflowRegistry(Registry):
         require_extra("mlflow", "mlflow", "An mlflow:// URL")
         if not os.environ.get("MLFLOW_TRACKING_URI"):  # or MLflow would start a new, empty registry in this folder
             raise InputError(f"{url} needs MLFLOW_TRACKING_URI, the address of your MLflow server or database.")
+        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")  # a task's log would get every frame
         with store_errors("open", url):
-            from mlflow import MlflowClient
+            import mlflow
 
-            self._client = MlflowClient()
-        if str(self._client._registry_uri).startswith(("databricks-uc", "uc:")):
+            registry_uri = str(mlflow.get_registry_uri())
+        if registry_uri.startswith(("databricks-uc", "uc:")):
             raise InputError(
                 "Unity Catalog is not supported: it cannot search model versions by their tags. Set "
                 "MLFLOW_REGISTRY_URI to a workspace registry or an MLflow server, or publish to a folder or to S3."
             )
+        with store_errors("open", url):
+            self._client = mlflow.MlflowClient()
 
     def targets(self) -> list[str]:
         with store_errors("list", self.location):
@@ -91,7 +94,8 @@ class MlflowRegistry(Registry):
             client.log_artifacts(run.run_id, folder, "model")
             for figure, value in figures.items():
                 client.log_metric(run.run_id, figure, value)
-            for setting, value in Report.model_validate_json(files["report.json"]).provenance.settings.items():
+            report = Report.model_validate_json(files["report.json"]) if "report.json" in files else None
+            for setting, value in report.provenance.settings.items() if report else ():
                 client.log_param(run.run_id, setting, value)
             client.set_terminated(run.run_id)
             tags |= links | {figure: str(value) for figure, value in figures.items()}

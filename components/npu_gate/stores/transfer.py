@@ -31,6 +31,9 @@ def local_copy(url: str | Path) -> Iterator[Path]:
                 is_folder = not root.startswith(("http://", "https://")) and filesystem.isdir(root)
                 sources = [name for name in filesystem.find(root) if not name.endswith("/")] if is_folder else [root]
                 copies = [copy / name.removeprefix(root).lstrip("/") for name in sources]
+                # PyTorch's exporter puts an ONNX model's weights in a file beside it.
+                if root.endswith(".onnx") and not is_folder and filesystem.exists(f"{root}.data"):
+                    sources, copies = [root, f"{root}.data"], [copy, copy.with_name(f"{copy.name}.data")]
                 for destination in copies:
                     if ".." in destination.parts:
                         raise InputError(f"{redacted(url)} holds a file with '..' in its name. Rename it.")
@@ -42,6 +45,6 @@ def local_copy(url: str | Path) -> Iterator[Path]:
 
 
 def _download(filesystem: Any, sources: list[str], copies: list[Path]) -> None:
-    """File by file, since `get` would take a name with `[` or `?` in it for a pattern."""
+    """Downloads file by file, since `get` would take a name with `[` or `?` in it for a pattern."""
     with ThreadPoolExecutor(16 if filesystem.async_impl else 1) as pool:
         list(pool.map(filesystem.get_file, sources, map(str, copies)))

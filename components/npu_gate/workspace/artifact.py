@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 from pydantic import ValidationError
 
+from npu_core.estimate import Limits
 from npu_core.executorch.program import is_pte
 from npu_core.graph import read_model
 from npu_core.support import limits
@@ -25,10 +26,12 @@ __all__ = [
     "COMPILED",
     "HISTORY",
     "MODEL",
+    "MODELS",
     "ORIGINAL",
     "PROGRAM",
     "History",
     "ModelArtifact",
+    "Share",
     "program_view",
     "read_input",
     "sha256",
@@ -37,7 +40,17 @@ __all__ = [
 MODEL, ORIGINAL, COMPILED = "model.tflite", "original.tflite", "model_vela.tflite"
 PROGRAM, TOSA = "model.pte", "model.tosa"
 Stored = TypeVar("Stored", bound=report.Record)
+MODELS = (MODEL, COMPILED, PROGRAM, TOSA)
+"""The files that a run may replace."""
 _UNSCHEDULED, _PREBUILT = "unscheduled.tflite", "build/"
+
+
+@dataclass(frozen=True)
+class Share:
+    """One model's part of the budgets that several have together. It steers the searches, and not the gate."""
+
+    limits: Limits
+    weights_in_sram: bool = False
 
 
 class History(report.Record):
@@ -57,6 +70,8 @@ class History(report.Record):
     """Whether the build is for firmware that copies the model to SRAM."""
     unscheduled: str | None = None
     """The file that holds `ModelArtifact.unscheduled`, which is often one of the other models."""
+    shares: dict[str, Share] = {}  # noqa: RUF012 (pydantic copies it)
+    """By the target's name."""
     terms: Terms | None = None
     prebuilt_key: str | None = None
     """The cache key of the build in `ModelArtifact.prebuilt`."""
@@ -121,11 +136,11 @@ class ModelArtifact:
         history = self.history.model_copy(update=stale | told | facts)
         return replace(self, history=history, model=model, compiled=compiled, prebuilt=None, unscheduled=unscheduled)
 
-    def on_terms(self, terms: Terms | None) -> Self:
-        return replace(self, history=self.history.model_copy(update={"terms": terms}))
+    def with_history(self, **facts: Any) -> Self:
+        return replace(self, history=self.history.model_copy(update=facts))
 
     def noting(self, note: str) -> Self:
-        return replace(self, history=self.history.model_copy(update={"notes": (*self.history.notes, note)}))
+        return self.with_history(notes=(*self.history.notes, note))
 
     def files(self) -> dict[str, bytes]:
         parts = {
@@ -145,7 +160,7 @@ class ModelArtifact:
         return files | {HISTORY: history.model_dump_json(indent=1).encode()}
 
     def save(self, out: str | Path) -> None:
-        """To a folder; or the latest model alone, if `out` ends in .tflite."""
+        """Writes a stage folder, or the latest model alone, if `out` ends in .tflite."""
         if Path(out).suffix.lower() == ".tflite":
             write_whole(Path(out), self.compiled or self.uncompiled)
         else:
@@ -174,7 +189,7 @@ class ModelArtifact:
     def load(cls, folder: str | Path) -> Self:
         found = cls.from_files(lambda name: read_input(Path(folder, name)), str(folder))
         if found.history.terms is None and (verdict := Path(folder, REPORT)).is_file():
-            return found.on_terms(Terms.of_report(parse_record(report.Report, read_input(verdict), verdict)))
+            return found.with_history(terms=Terms.of_report(parse_record(report.Report, read_input(verdict), verdict)))
         return found
 
 

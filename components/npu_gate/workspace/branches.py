@@ -8,10 +8,13 @@ from npu_core.support.errors import InputError
 from npu_gate.settings import Settings
 from npu_gate.stores.urls import joined, name_of, safe_name
 
+PRODUCT = "together"
+"""Stands for a model's name where all the models on a chip are meant."""
+
 
 @dataclass(frozen=True)
 class Branch:
-    """Holds no URL and no setting, so an orchestrator may show it to anyone."""
+    """One model on one target. It holds no setting, so an orchestrator may show it to anyone."""
 
     model: str
     """The model's folder and its name in a registry. Empty when the run has one model."""
@@ -40,7 +43,7 @@ def name_models(models: Sequence[str | Path]) -> dict[str, str | Path]:
 
 
 def plan_branches(models: Sequence[str], settings: Settings) -> list[Branch]:
-    """`models` are the names that `name_models` gives. No file is read, so a scheduler can plan for a pod."""
+    """A branch for each of `name_models`' names on each target. No file is read, so a scheduler can plan for a pod."""
     if not settings.target:
         raise InputError("Name a target, such as --target ethos-u55-256. `npu-gate targets` lists them.")
     targets = [*settings.target, *settings.optional_target]
@@ -53,8 +56,17 @@ def plan_branches(models: Sequence[str], settings: Settings) -> list[Branch]:
     ]
 
 
+def product_branches(branches: Sequence[Branch]) -> list[Branch]:
+    """For `--together`: a branch for all the models on each target. The only one has the run's own folder."""
+    targets = {branch.target: branch.required for branch in branches}
+    return [
+        Branch(PRODUCT, target, required, f"{PRODUCT}/{_folder_for(target)}" if len(targets) > 1 else "")
+        for target, required in targets.items()
+    ]
+
+
 def _folder_for(target: str) -> str:
-    """A profile's file is known by its stem."""
+    """A target's folder: its name, or the stem of its profile's file."""
     return safe_name(PurePosixPath(target).stem).lower()
 
 

@@ -17,7 +17,7 @@ from npu_core.vela import Compiler, VelaOptions
 from npu_gate.budgets import RESOURCES
 from npu_gate.settings import GROUPS, OPTIONS, Settings
 from npu_gate.settings.fields import SEARCHES, StageName
-from npu_gate.workspace.artifact import History
+from npu_gate.workspace.artifact import History, Share
 from npu_gate.workspace.samples import open_samples
 from npu_gate.workspace.terms import Terms
 
@@ -36,6 +36,7 @@ class Carried:
     target: Target | None = None
     timing_correction: TimingCorrection | None = None
     weights_in_sram: bool = False
+    share: Share | None = None
     is_for_executorch: bool = False
 
 
@@ -65,9 +66,14 @@ class Context:
         is_for_executorch = history.source.format == "pte" or (
             target is not None and target.firmware.runtime == "executorch"
         )
-        if target is None and not is_for_executorch:
-            return self
-        return self.changed(self.settings, target=target or self._carried.target, is_for_executorch=is_for_executorch)
+        context = self
+        if target is not None or is_for_executorch:
+            context = self.changed(
+                self.settings, target=target or self._carried.target, is_for_executorch=is_for_executorch
+            )
+        if self.settings.together and context.has_target and (share := history.shares.get(context.named_target.name)):
+            return context.changed(self.settings, share=share, weights_in_sram=share.weights_in_sram)
+        return context
 
     def judging(self, history: History, terms: Terms) -> "Context":
         """The context for the gate, in which `terms` hold wherever the settings are silent."""
@@ -75,9 +81,9 @@ class Context:
         # Timings belong to the board that they were taken on.
         same_board = history.target is not None and history.target.digest == self.named_target.digest
         correction = terms.timing_correction if same_board and "measurements" not in settings.model_fields_set else None
-        if settings is self.settings and not correction and not history.weights_in_sram:
+        if settings is self.settings and not correction and not history.weights_in_sram and not self._carried.share:
             return self
-        return self.changed(settings, timing_correction=correction, weights_in_sram=history.weights_in_sram)
+        return self.changed(settings, timing_correction=correction, weights_in_sram=history.weights_in_sram, share=None)
 
     def local(self, location: str | Path) -> Path:
         """A path to read, which for a URL is a copy that lasts as long as this context."""
@@ -98,6 +104,11 @@ class Context:
         if self._carried.weights_in_sram and self.may_hold_weights_in_sram:
             target = replace(target, system=target.system.with_constants_in_sram())
         return replace(target, cycles_scale=correction.cycles_scale if correction else 1.0)
+
+    @property
+    def is_placement_settled(self) -> bool:
+        """Whether it is decided already where the weights lie."""
+        return self._carried.share is not None or not self.may_hold_weights_in_sram
 
     @property
     def may_hold_weights_in_sram(self) -> bool:
@@ -171,7 +182,9 @@ class Context:
 
     @cached_property
     def goal(self) -> Goal:
-        """The user's budgets; the target's capacities where there is none, or where a board has less."""
+        """The limits: the user's budgets, and the target's capacities where there is none or a board has less."""
+        if self._carried.share:
+            return Goal(self._carried.share.limits, self.settings.minimise)
         limits = asdict(self.user_limits)
         capacities, system = asdict(self.target.capacities), self.target.system
         if system.arena != "Sram" and system.cache_bytes is not None and not self.target.is_board:

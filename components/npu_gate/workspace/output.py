@@ -21,7 +21,7 @@ def sha256(data: bytes) -> str:
 
 
 def is_verdict(name: str) -> bool:
-    return PurePosixPath(name).name.startswith(("report.", "summary.", "junit."))
+    return PurePosixPath(name).name.startswith(("report.", "summary.", "junit.", "together."))
 
 
 def write_whole(path: Path, data: bytes) -> None:
@@ -105,7 +105,7 @@ class OutputFolder:
 
     def _store(self, files: Mapping[str, bytes], stale: list[str]) -> None:
         ledger = self._ledger()
-        self._refuse_edited(ledger)
+        self._refuse_edited({name: ledger[name] for name in (*files, *stale) if name in ledger})
         changed = [name for name in files if is_verdict(name) or name not in ledger or self.read(name) != files[name]]
         self.refuse_to_replace(*changed)
         digests = {name: [sha256(data)] for name, data in files.items()}

@@ -54,6 +54,12 @@ class Terms(Record):
             kept |= data
         return settings.changed(**kept) if kept else settings
 
+    def after(self, verdict: Report) -> Self:
+        """These terms, with the proofs that are still not shown."""
+        shown = {proof.name: proof.status == "proved" for proof in verdict.proofs}
+        failed = sorted(name for name in {*self.failed, *shown} if not shown.get(name))
+        return self.model_copy(update={"failed": tuple(failed)})
+
     @classmethod
     def of_report(cls, report: Report) -> Self:
         """The terms of a folder of npu-gate 0.1, which only its report holds."""

@@ -8,16 +8,16 @@ from npu_gate.workspace.output import REPORT, OutputFolder
 
 
 class GateFailed(NpuGateError):
-    """The gate said no."""
+    """The gate said no. `reports` are those of the builds that failed."""
 
     exit_status = 3
 
-    def __init__(self, reports: Sequence[Report]) -> None:
+    def __init__(self, reports: Sequence[Report], others: Sequence[str] = ()) -> None:
         self.reports = tuple(reports)
         reasons = [
             f"{report.target.name}: {violation.message}" for report in reports for violation in report.violations
         ]
-        super().__init__("\n".join(["The gate said no.", *reasons]))
+        super().__init__("\n".join(["The gate said no.", *reasons, *others]))
 
 
 def write_verdict(out: OutputFolder, report: Report, artifacts: Mapping[str, bytes]) -> None:

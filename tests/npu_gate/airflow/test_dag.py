@@ -7,8 +7,7 @@ import sys
 import pytest
 
 import npu_gate
-from tests.support.corpus import corpus_file
-from tests.support.orchestrators import BUDGET, FITS, TOO_BIG, Airflow
+from tests.support.orchestrators import BUDGET, Airflow, model_file
 from tests.support.pages import examples
 from tests.support.releases import latest
 from tests.support.servers import SECRET, bucket, free_port, minio, s3_settings
@@ -41,7 +40,7 @@ def airflow(tmp_path_factory):
 
 def test_a_model_that_fits_is_published_and_updates_the_asset(airflow, tmp_path):
     targets = ["ethos-u55-128", "ethos-u55-256"]
-    params = {"model": corpus_file(FITS), "target": targets, "max_sram": BUDGET, "config": {"search": "off"}}
+    params = {"model": model_file(fits=True), "target": targets, "max_sram": BUDGET, "config": {"search": "off"}}
     done = airflow.test("npu_gate_example", params | {"workdir": tmp_path, "publish": tmp_path / "registry"})
     assert done.returncode == 0, done.stdout[-3000:]
     published = dict(zip(targets, latest(tmp_path / "registry"), strict=True))
@@ -52,7 +51,7 @@ def test_a_model_that_fits_is_published_and_updates_the_asset(airflow, tmp_path)
 
 
 def test_a_model_that_does_not_fit_fails_once_and_links_to_its_report(airflow, tmp_path):
-    params = {"model": corpus_file(TOO_BIG), "max_sram": BUDGET, "config": {"search": "off"}}
+    params = {"model": model_file(fits=False), "max_sram": BUDGET, "config": {"search": "off"}}
     done = airflow.test("npu_gate_example", params | {"workdir": tmp_path, "publish": tmp_path / "registry"})
     assert done.returncode == 1 and "over the budget" in done.stdout
     tasks = airflow.tasks()
@@ -66,7 +65,7 @@ def test_a_model_that_does_not_fit_fails_once_and_links_to_its_report(airflow, t
 def test_only_a_tool_failure_is_retried(airflow, tmp_path):
     dag = airflow.home / "dags/retries.py"
     dag.write_text(RETRIES)
-    done = airflow.test("retries", WORK=str(tmp_path), MODEL=str(corpus_file(FITS)))
+    done = airflow.test("retries", WORK=str(tmp_path), MODEL=str(model_file(fits=True)))
     dag.unlink()
     assert done.returncode == 1
     tasks = airflow.tasks()
@@ -83,7 +82,7 @@ def test_the_manual_s_dag_works_through_s3_and_shows_no_secret(airflow, tmp_path
     store = {"conn_type": "aws", "login": "dummy-key", "password": SECRET}
     store["extra"] = {"endpoint_url": s3_settings(port)["AWS_ENDPOINT_URL"]}
     with minio(tmp_path, port):
-        bucket().put_file(corpus_file(FITS), "models/candidate.tflite")
+        bucket().put_file(model_file(fits=True), "models/candidate.tflite")
         keys = {"AWS_SECRET_ACCESS_KEY": "not-the-connection's", "AIRFLOW_CONN_MODELS": json.dumps(store)}
         done = airflow.test("release_model", **keys)
         assert done.returncode == 0, done.stdout[-3000:]

@@ -40,7 +40,7 @@ def test_only_a_proof_that_can_be_waived_is(name, message):
 def test_a_compiled_file_refuses_settings_that_would_change_it(saved, tmp_path):
     compiled = saved(npu_gate.compile_model(saved(small_model()), Settings.of(**QUICK)).compiled, "vendor.tflite")
     assert npu_gate.run(compiled, tmp_path / "out", Settings.of(**QUICK)).passed
-    with pytest.raises(InputError, match="already compiled, so --sparsity has no effect"):
+    with pytest.raises(InputError, match="lowered already, so --sparsity has no effect"):
         npu_gate.run(compiled, tmp_path / "out", Settings.of(**QUICK, sparsity=0.5))
 
 

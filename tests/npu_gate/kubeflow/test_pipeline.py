@@ -9,8 +9,7 @@ from kfp import components, local
 import npu_gate
 from npu_gate.kubeflow import gate_pipeline, make_gate_pipeline
 from npu_gate.kubeflow.__main__ import write_yaml
-from tests.support.corpus import corpus_file
-from tests.support.orchestrators import BUDGET, FITS, PATH, TOO_BIG, kubeflow_steps
+from tests.support.orchestrators import BUDGET, PATH, kubeflow_steps, model_file
 from tests.support.pages import examples, run_example
 from tests.support.releases import small_model
 from tests.support.servers import ROOT
@@ -32,7 +31,7 @@ def test_the_shipped_yaml_is_current(tmp_path):
     written, shipped = (
         {file.name: yaml.safe_load(file.read_text()) for file in folder.iterdir()} for folder in (tmp_path, SHIPPED)
     )
-    assert written == shipped, "Run: python -m npu_gate.kubeflow pipelines/kubeflow"
+    assert written == shipped, "Run `make generated`"
 
 
 def test_every_step_has_the_chosen_image_installs_nothing_and_is_not_cached():
@@ -44,6 +43,8 @@ def test_every_step_has_the_chosen_image_installs_nothing_and_is_not_cached():
         assert "pip install" not in " ".join(container["command"])
     tasks = {name: task for part in (spec.root, *spec.components.values()) for name, task in part.dag.tasks.items()}
     assert not any(task.caching_options.enable_cache for task in tasks.values())
+    # Back ends before 2.16 look for a loop by its display name.
+    assert all(task.task_info.name == name for name, task in tasks.items() if task.HasField("parameter_iterator"))
     assert "enforce" in tasks["publish"].dependent_tasks
 
 
@@ -51,7 +52,9 @@ def test_every_step_has_the_chosen_image_installs_nothing_and_is_not_cached():
 def test_the_shipped_pipeline_publishes_a_model_that_fits_every_target(root, tmp_path):
     config = {"target": ["ethos-u55-128", "ethos-u55-256"], "max_sram": BUDGET, "search": "off"}
     pipeline = components.load_component_from_file(str(SHIPPED / "gate_pipeline.yaml"))
-    task = pipeline(model=str(corpus_file(FITS)), config=yaml.safe_dump(config | {"publish": f"{tmp_path}/registry"}))
+    task = pipeline(
+        model=str(model_file(fits=True)), config=yaml.safe_dump(config | {"publish": f"{tmp_path}/registry"})
+    )
     assert task.output.metadata["passed"] is True
     assert [version.manifest.target for version in npu_gate.versions(tmp_path / "registry")] == config["target"]
     assert "2 of 2 required builds passed" in (kubeflow_steps(root)["verdict"] / "summary").read_text()
@@ -61,7 +64,7 @@ def test_the_shipped_pipeline_publishes_a_model_that_fits_every_target(root, tmp
 def test_a_model_that_does_not_fit_fails_the_run_and_leaves_its_report(root, tmp_path):
     config = {"target": "ethos-u55-128", "max_sram": BUDGET, "search": "off", "publish": f"{tmp_path}/registry"}
     with pytest.raises(RuntimeError, match="enforce"):
-        gate_pipeline(model=str(corpus_file(TOO_BIG)), config=yaml.safe_dump(config))
+        gate_pipeline(model=str(model_file(fits=False)), config=yaml.safe_dump(config))
     steps = kubeflow_steps(root)
     assert "publish" not in steps and not (tmp_path / "registry").exists()
     assert "over the budget" in (steps["verdict"] / "report").read_text()
@@ -88,7 +91,7 @@ def test_the_gate_component_alone_fails_when_the_gate_says_no(root):
         gate(model=compiled.output, config=config)
 
     with pytest.raises(RuntimeError, match="gate"):
-        by_hand(url=str(corpus_file(TOO_BIG)), config=f"target: ethos-u55-128\nsearch: off\nmax_sram: {BUDGET}")
+        by_hand(url=str(model_file(fits=False)), config=f"target: ethos-u55-128\nsearch: off\nmax_sram: {BUDGET}")
     assert "compile-model" in kubeflow_steps(root)
 
 

@@ -63,8 +63,9 @@ def test_an_optional_target_cannot_fail_the_run(trouble, run, tmp_path, monkeypa
     outcome = run(optional_target=U65, **trouble)
     assert [row.passed for row in outcome.matrix.rows] == [True, False] and outcome.matrix.rows[1].reasons
     assert [entry.target for entry in outcome.published] == [U55]
-    totals = ElementTree.parse(tmp_path / "out/junit.xml").getroot().attrib
-    assert (totals["failures"], totals["errors"], totals["skipped"]) == ("0", "0", "1")
+    junit = ElementTree.parse(tmp_path / "out/junit.xml").getroot()
+    missed = [case for case in junit.iterfind(".//testcase[skipped]") if case.get("name") != "simulation"]
+    assert (junit.get("failures"), junit.get("errors"), len(missed)) == ("0", "0", 1)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +112,8 @@ def test_the_command_prints_one_table(model, tmp_path, capsys):
 def test_steps_give_what_one_run_gives(scheme, run, model, tmp_path):
     (tmp_path / "broken" / U65).mkdir(parents=True)
     (tmp_path / "broken" / U65 / "latest.json").write_text("{")
-    given = {"optional_target": U65, "baseline": tmp_path / "broken", "allow_first_release": True, "sparsity": 0.3}
+    given = {"optional_target": U65, "baseline": tmp_path / "broken", "allow_first_release": True}
+    given |= {"sparsity": 0.3, "waive": "fidelity"}
     settings, work = Settings.of(**QUICK | given), f"{scheme}{tmp_path}/work"
     branches = plan_branches([""], settings)
 

@@ -6,9 +6,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from npu_gate.report.html.summary import render_matrix_html
 from npu_gate.report.junit import render_junit
 from npu_gate.report.markdown import render_markdown, render_matrix_markdown
-from npu_gate.report.matrix import render_matrix_html
 from npu_gate.report.model import Blame
 from npu_gate.workspace.branches import Branch
 from npu_gate.workspace.summary import combine
@@ -24,13 +24,14 @@ def test_junit_has_a_case_for_each_budget_and_a_failure_for_each_violation(faile
     other = failed.violations[0].model_copy(update={"budget": "npu", "limit": None})
     root = ElementTree.fromstring(render_junit([failed.model_copy(update={"violations": (*failed.violations, other)})]))
     cases = {case.get("name"): case.find("failure") is not None for case in root.iter("testcase")}
-    assert cases == {"sram_bytes": True, "flash_bytes": False, "cpu_operators": False, "npu": True}
-    assert (root.get("tests"), root.get("failures")) == ("4", "2")
+    assert cases == {"sram_bytes": True, "flash_bytes": False, "cpu_operators": False, "npu": True, "simulation": False}
+    assert (root.get("tests"), root.get("failures"), root.get("skipped")) == ("5", "2", "1")
 
 
 def test_markdown_leads_with_the_verdict_and_the_reason(failed):
-    heading, reasons, table, *_ = render_markdown(failed).split("\n\n")
+    heading, reasons, waiver, table, *_ = render_markdown(failed).split("\n\n")
     assert heading.startswith("## Failed") and "over the budget of 100 B" in reasons and "| SRAM |" in table
+    assert waiver.startswith("**Waived: simulation.")
 
 
 def tags(html):

@@ -131,3 +131,7 @@ def test_the_manual(saved, tmp_path):
             if "://" not in text:  # the stores' own tests run those
                 run_example(text, language, tmp_path)
     assert (tmp_path / "release/model_vela.tflite").is_file()
+
+
+def test_racing_publishers_forget_no_release(tmp_path):
+    releases.check_no_release_is_forgotten(tmp_path / "registry", tmp_path)

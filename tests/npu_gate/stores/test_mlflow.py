@@ -65,4 +65,22 @@ def test_a_server_that_cannot_be_reached_is_no_first_release(client, tmp_path, m
 def test_the_manual(client, tmp_path):
     judged(tmp_path / "out")
     (text,) = [text for text in examples("publishing.md", "sh") if "mlflow://" in text]
-    assert f"models:/keywords.{TARGET}/1" in run_example(text, "sh", tmp_path).stdout
+    assert f"models:/keywords.{TARGET}/1" in (done := run_example(text, "sh", tmp_path)).stdout
+    assert "%|" not in done.stderr, "a progress bar"
+
+
+@pytest.mark.integration
+def test_a_run_has_its_parameters_and_leads_to_the_training_run(client, tmp_path):
+    training = client.create_run("0").info.run_id
+    judged(tmp_path / "out", max_sram="1MiB", training_run=training)
+    npu_gate.publish(tmp_path / "out", "mlflow://linked")
+    run = client.get_run(client.get_model_version_by_alias(f"linked.{TARGET}", "champion").run_id).data
+    assert run.params["max_sram"] == "1048576" and run.tags["npu_gate.training_run"] == training
+    assert f"(#/experiments/0/runs/{training})" in run.tags["mlflow.note.content"]
+
+
+@pytest.mark.integration
+def test_unity_catalog_is_refused(client, monkeypatch):
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "databricks-uc")
+    with pytest.raises(InputError, match="Unity Catalog is not supported"):
+        npu_gate.versions("mlflow://model")

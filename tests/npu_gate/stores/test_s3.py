@@ -1,6 +1,8 @@
 """Against a real MinIO server."""
 
 import logging
+import os
+from itertools import cycle
 
 import pytest
 
@@ -11,7 +13,7 @@ from tests.support import releases
 from tests.support.models import labelled_samples
 from tests.support.pages import examples, run_example
 from tests.support.releases import QUICK, assert_whole, judged, latest, small_model
-from tests.support.servers import SECRET, bucket, free_port, minio
+from tests.support.servers import SECRET, bucket, faltering, free_port, minio
 
 pytestmark = pytest.mark.integration
 
@@ -63,6 +65,27 @@ def test_a_baseline_that_cannot_be_reached_is_an_error(fault, url, tmp_path, mon
     assert "dummy" not in str(raised.value) and not (tmp_path / "out/report.json").exists()
 
 
+def test_a_500_or_a_503_is_retried(url, tmp_path, monkeypatch):
+    version, port = judged(tmp_path / "out").sha256, int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2])
+    with faltering(port, cycle([500, 503])) as (proxy, refused), monkeypatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{proxy}")
+        npu_gate.publish(tmp_path / "out", url)
+    assert {method for method, _ in refused} >= {"GET", "PUT"} and latest(url) == [version]
+
+
+def test_a_swap_loses_to_a_writer_that_comes_between_its_look_and_its_write(url, monkeypatch):
+    ours, rival, read = RemoteFiles(url), RemoteFiles(url), RemoteFiles.read
+    assert ours.swap("latest", None, b"1") and not ours.swap("latest", None, b"2") and ours.swap("latest", b"1", b"2")
+
+    def read_then_lose(name):
+        found = read(ours, name)
+        rival.write(name, b"rival")
+        return found
+
+    monkeypatch.setattr(ours, "read", read_then_lose)
+    assert not ours.swap("latest", b"2", b"3") and rival.read("latest") == b"rival"
+
+
 def test_keys_in_a_url_are_refused():
     with pytest.raises(InputError, match="cannot hold credentials"):
         npu_gate.versions(f"s3://dummy-key:{SECRET}@models/registry")
@@ -94,3 +117,7 @@ def test_the_manual(tmp_path):
     (text,) = [text for text in examples("publishing.md", "sh") if "s3://" in text]
     run_example(text, "sh", tmp_path)
     assert latest("s3://models/releases")
+
+
+def test_racing_publishers_forget_no_release(url, tmp_path):
+    releases.check_no_release_is_forgotten(url, tmp_path)

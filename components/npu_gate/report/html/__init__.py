@@ -1,16 +1,16 @@
-"""The report as one page, with no scripts, links or other files, so that it works in a sandboxed frame."""
+"""The report as one page, with no scripts and no other files, so that it works in a sandboxed frame."""
 
-from pathlib import Path
-
-from npu_gate.report.html import gains, profile, record, verdict
-from npu_gate.report.html.markup import Markup, tag
+from npu_gate.report.html import firmware, gains, profile, record, verdict
+from npu_gate.report.html.markup import page
 from npu_gate.report.model import Report
+from npu_gate.report.wording import verdict_word
 
 _PARTS = (
-    verdict.verdict_header,
     verdict.budget_cards,
     verdict.violations_section,
     verdict.advice_section,
+    verdict.proofs_section,
+    firmware.firmware_section,
     profile.memory_section,
     profile.cycles_section,
     gains.schedule_section,
@@ -21,18 +21,11 @@ _PARTS = (
     record.baseline_section,
     verdict.notes_section,
     profile.layers_section,
-    record.interface_section,
     record.provenance_section,
 )
-_METADATA = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-)
 
 
-def render_html(report: Report) -> str:
-    title = f"{'Passed' if report.passed else 'Failed'}: {report.provenance.source.name} on {report.target.name}"
-    style = Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
-    head = tag("head", _METADATA, tag("title", title), tag("style", style))
-    body = tag("body", tag("main", ((part(report), Markup("\n")) for part in _PARTS)))
-    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
+def render_html(report: Report, summary_link: str | None = None) -> str:
+    """`summary_link` leads to the summary of a run of several builds."""
+    title = f"{verdict_word(report)}: {report.provenance.source.name} on {report.target.name}"
+    return page(title, verdict.verdict_header(report, summary_link), *(part(report) for part in _PARTS))

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from html import escape
+from pathlib import Path
 from typing import TypeAlias
 
 from npu_gate.report.wording import printable, short_name
 
 
 class Markup(str):
-    """Made here, so not escaped again."""
+    """HTML that was made here, and so is not escaped again."""
 
     __slots__ = ()
 
@@ -26,7 +27,7 @@ def join(content: Content) -> Markup:
 
 
 def tag(element: str, /, *content: Content, **attributes: str | float | None) -> Markup:
-    """`element` may carry classes, as in "td.number". An underscore in an attribute's name stands for a hyphen."""
+    """An element, which may carry classes, as in "td.n". An underscore in an attribute's name stands for a hyphen."""
     name, *classes = element.split(".")
     written = f' class="{" ".join(classes)}"' if classes else ""
     for key, value in attributes.items():
@@ -35,8 +36,21 @@ def tag(element: str, /, *content: Content, **attributes: str | float | None) ->
     return Markup(f"<{name}{written}>{join(content)}</{name}>")
 
 
+def page(title: str, *parts: Content) -> str:
+    """A whole document, with the style sheet in it."""
+    metadata = Markup(
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        '<meta http-equiv="Content-Security-Policy" '
+        """content="default-src 'none'; style-src 'unsafe-inline'; img-src data:">"""
+    )
+    style = Markup(Path(__file__).with_name("style.css").read_text(encoding="utf-8"))
+    head = tag("head", metadata, tag("title", title), tag("style", style))
+    body = tag("body", tag("main", ((part, Markup("\n")) for part in parts)))
+    return f"<!DOCTYPE html>\n{tag('html', head, body, lang='en')}\n"
+
+
 def table(head: Sequence[str], rows: Iterable[Sequence[Content]], alignments: str) -> Markup:
-    """`alignments` has a "<" or a ">" for each column."""
+    """A table. `alignments` has a "<" or a ">" for each column."""
     styles = [".n" if side == ">" else "" for side in alignments]
 
     def line(cell: str, contents: Sequence[Content]) -> Markup:
@@ -59,7 +73,7 @@ def folded(summary: str, *content: Content) -> Markup:
 
 
 def name(text: str) -> Markup:
-    """A layer's or a tensor's, which shows in full on hovering."""
+    """A layer's or a tensor's name, which shows in full on hovering."""
     short = short_name(text)
     return tag("code", short, title=None if short == text else text[:1000])
 

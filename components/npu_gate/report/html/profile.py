@@ -1,22 +1,23 @@
 """Where the memory, the cycles and the flash go."""
 
+from collections.abc import Sequence
 from itertools import groupby
 
 from npu_gate.report import wording
 from npu_gate.report.html.charts import Axis, Column, Rule, column_chart, legend
-from npu_gate.report.html.markup import Content, Markup, folded, name, section, table, tag
+from npu_gate.report.html.markup import Content, Markup, facts, folded, name, section, table, tag
 from npu_gate.report.model import Layer, Report
 from npu_gate.report.wording import bits_per_weight, counted, short_name
 from npu_gate.units import format_bytes
 
-_LISTED = 7
+_LISTED, _RANKED = 7, 200
 
 
 def limit_rules(report: Report, figure: str) -> list[Rule]:
     """The tightest limit on a figure, if it has one."""
     limits = [budget.limit for budget in report.budgets if budget.budget == figure]
     tightest = (max if figure == "accuracy" else min)(limits, default=None)
-    return [] if tightest is None else [Rule(tightest, f"limit {wording.rounded(figure, tightest)}")]
+    return [] if tightest is None else [Rule(tightest, f"limit {wording.rounded_limit(figure, tightest)}")]
 
 
 def memory_section(report: Report) -> Markup:
@@ -26,9 +27,7 @@ def memory_section(report: Report) -> Markup:
     if target.constants == "Sram":
         parts["the compiled file"] = report.figures.flash_bytes
     shares = wording.listed([f"{format_bytes(size)} for {what}" for what, size in parts.items()])
-    lead = tag(
-        "p", f"{total:,} bytes: {shares}. Give TFLM an arena of {memory.arena_bytes:,} bytes in {target.arena.upper()}."
-    )
+    lead = tag("p", f"{total:,} bytes: {shares}.")
     peak = max((moment.sram_bytes for moment in memory.timeline), default=0)
     if not peak:
         return section("SRAM", lead)
@@ -121,9 +120,24 @@ def layers_section(report: Report) -> Markup | None:
         return None
     on_cpu = [[name(layer.name), layer.kind, layer.cpu_reason] for layer in report.layers if not layer.on_npu]
     refused = table(["On the CPU", "Operator", "Why"], on_cpu, "<<<") if on_cpu else None
-    rows = ([name(layer.name), *wording.layer_cells(layer, report.target.npu)] for layer in report.layers)
+    costliest = sorted((layer for layer in report.layers if layer.cycles), key=lambda layer: -(layer.cycles or 0))
     return section(
         "Layers",
         folded(f"{counted(len(on_cpu), 'layer')} on the CPU", refused) if len(on_cpu) > _LISTED else refused,
-        folded(counted(len(report.layers), "layer"), table(["Layer", *wording.LAYER_HEAD], rows, "<<<>>>>>")),
+        folded("By cost, the slowest first", _layer_table(report, costliest[:_RANKED])) if costliest else None,
+        folded(f"{counted(len(report.layers), 'layer')}, in the model's order", _layer_table(report, report.layers)),
+        folded("What the columns mean", facts([*wording.LAYER_TERMS.items(), ("Share", "Of the model's cycles.")])),
     )
+
+
+def _layer_table(report: Report, layers: Sequence[Layer]) -> Markup:
+    total = sum(layer.cycles or 0 for layer in report.layers)
+    rows = (
+        [
+            name(layer.name),
+            *wording.layer_cells(layer, report.target.npu),
+            f"{layer.cycles / total:.1%}" if layer.cycles else "",
+        ]
+        for layer in layers
+    )
+    return table(["Layer", *wording.LAYER_HEAD, "Share"], rows, "<<<>>>>>>")

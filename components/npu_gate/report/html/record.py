@@ -3,8 +3,9 @@
 import shlex
 
 from npu_gate.report import wording
+from npu_gate.report.html.accuracy import accuracy_details
 from npu_gate.report.html.gains import changed
-from npu_gate.report.html.markup import Markup, facts, name, section, table, tag
+from npu_gate.report.html.markup import Markup, facts, section, table, tag
 from npu_gate.report.model import Memory, Report
 
 
@@ -14,14 +15,15 @@ def checks_section(report: Report) -> Markup:
         drop, error, snr = accuracy.drop, accuracy.drop_error or 0, accuracy.snr_db
         pairs = [
             ("Accuracy", accuracy.sentence()),
-            ("Drop", "" if drop is None else f"{drop:.2f} points, with a standard error of {error:.2f}"),
+            ("Drop", "" if drop is None else f"{accuracy.format_drop(drop)}, with a standard error of {error:.2g}"),
             ("Same answer", "" if accuracy.agreement is None else f"on {accuracy.agreement:.2f}% of the samples"),
             ("Signal to noise", "" if snr is None else f"{snr:.1f} dB against the model as given"),
             ("Measured on", f"the {accuracy.measured_on}"),
         ]
-    simulation = [("Simulation", verification.summary), ("Cause", verification.cause or "")]
+    # Reports of npu-gate 0.1 have no list of proofs to give the summary.
+    simulation = [("Simulation", "" if report.proofs else verification.summary), ("Cause", verification.cause or "")]
     unmeasured = [("Accuracy", "Not measured: there was no evaluation data.")]
-    return section("Accuracy and verification", facts([*(pairs or unmeasured), *simulation]))
+    return section("Accuracy and verification", facts([*(pairs or unmeasured), *simulation]), accuracy_details(report))
 
 
 def baseline_section(report: Report) -> Markup | None:
@@ -44,23 +46,6 @@ def baseline_section(report: Report) -> Markup | None:
     )
     compared = table(["Figure", "Baseline", "Now"], rows, "<>>")
     return section("Change from the baseline", tag("div.split", compared, tag("div", about)))
-
-
-def interface_section(report: Report) -> Markup:
-    rows = [
-        [
-            f"{side} {index}",
-            name(edge.name),
-            f"{edge.dtype}{list(edge.shape)}",
-            "" if edge.scale is None else f"{edge.scale:.9g}",
-            "" if edge.zero_point is None else str(edge.zero_point),
-            "" if edge.arena_offset is None else f"{edge.arena_offset:,}",
-        ]
-        for side, edges in (("input", report.inputs), ("output", report.outputs))
-        for index, edge in enumerate(edges)
-    ]
-    head = ["", "Name", "Type", "Scale", "Zero point", "Arena offset"]
-    return section("Inputs and outputs", table(head, rows, "<<<>>>"))
 
 
 def provenance_section(report: Report) -> Markup:

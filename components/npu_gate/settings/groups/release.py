@@ -1,29 +1,18 @@
 """What a build is compared with, and where it goes."""
 
-from collections.abc import Mapping
 from typing import Annotated, ClassVar
 
 from pydantic import BeforeValidator
 
 from npu_core.support import units
 from npu_gate.budgets import RESOURCES
-from npu_gate.settings.fields import Group, Option, Percent, Text, spelt
+from npu_gate.settings.fields import Group, Option, Percent, Text, named_amounts, spelt
 
 
 def _growth(value: object) -> object:
-    """A mapping, or entries such as "sram=5%". Values stay text, since "5%" and "5" mean different things."""
-    if not isinstance(value, Mapping):
-        names = value if isinstance(value, list | tuple) else [value]
-        pairs = [pair.partition("=")[::2] for entry in names for pair in str(entry).split(",")]
-    else:
-        pairs = list(value.items())
-    allowed: dict[str, str] = {}
-    for key, amount in pairs:
-        name = str(spelt(*RESOURCES)(str(key).replace("-", "_")))
-        if name in allowed:
-            raise ValueError(f"{name} is given twice")
-        allowed[name] = str(amount).strip()
-        allowed_growth(name, allowed[name], 1)
+    allowed = named_amounts(value, lambda name: spelt(*RESOURCES)(name.replace("-", "_")))
+    for name, amount in allowed.items():
+        allowed_growth(name, amount, 1)
     return allowed
 
 
