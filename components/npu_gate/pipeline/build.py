@@ -5,7 +5,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from npu_core.vela import VelaRejection
 from npu_gate.advice import advise
+from npu_gate.checks.accuracy import check_evaluation
 from npu_gate.pipeline.effects import refuse_building_settings, refuse_idle_settings
 from npu_gate.pipeline.timings import correct_timing
 from npu_gate.report.model import Report
@@ -65,10 +67,15 @@ def run_stages(
     artifact = quantise(loaded, context)
     if artifact.model is None and {"compress", "compile"} & {*stages}:
         refuse_building_settings(_unused(context.settings, artifact), artifact.history.source.name)
-    if artifact.model is not None and "compress" in stages:
-        artifact = compress(artifact, context)
-    if (artifact.model is not None or artifact.is_tosa) and "compile" in stages:
-        artifact = compile_model(artifact, context)
+    if "compile" in stages and "gate" in stages:
+        check_evaluation(artifact, context)
+    try:
+        if artifact.model is not None and "compress" in stages:
+            artifact = compress(artifact, context)
+        if (artifact.model is not None or artifact.is_tosa) and "compile" in stages:
+            artifact = compile_model(artifact, context)
+    except VelaRejection as error:
+        raise error.located() from error
     if "gate" not in stages:
         return Built(artifact.with_history(terms=_terms(earlier, context)))
     context = context.judging(artifact.history, earlier)

@@ -1,12 +1,13 @@
 """Stage three: the best build of a quantised model for one target."""
 
 import logging
-from dataclasses import replace
+from dataclasses import asdict, replace
 
-from npu_core.estimate import Figures
-from npu_core.graph import Array, read_model
+from npu_core.estimate import Candidate, Figures
+from npu_core.graph import read_model
 from npu_core.graph.compare import interface_difference
 from npu_core.support.errors import ToolError
+from npu_gate.checks.repair import Start, first_sound, sound_start
 from npu_gate.checks.verifier import Verifier
 from npu_gate.describe.schedule import describe_schedule
 from npu_gate.describe.system import describe_figures
@@ -17,8 +18,6 @@ from npu_gate.workspace.cache import cache_key, cached_artifact
 from npu_gate.workspace.context import Context
 
 log = logging.getLogger(__name__)
-
-_REAL_SAMPLES = 2
 
 
 def compile_model(work: ModelArtifact, context: Context) -> ModelArtifact:
@@ -73,32 +72,30 @@ def _without_original(built: ModelArtifact) -> ModelArtifact:
     return replace(built, original=built.model, unscheduled=None)
 
 
-def _real_samples(work: ModelArtifact, context: Context) -> list[Array] | None:
-    """A few real inputs to verify with, since they reach values that noise saturates away."""
-    data, graph = work.dataset_for(context.calibration), read_model(work.uncompiled).graph
-    if data is None:
-        return None
-    if not context.settings.metric:
-        data.check(graph)
-    return data.arrays(graph.inputs, _REAL_SAMPLES)
+def _search(start: Start, verifier: Verifier, context: Context) -> tuple[Candidate, report.Schedule | None]:
+    model, judge, goal, settings = start.model, start.judge, context.goal, context.settings
+    if settings.search == "off":
+        return judge.judge(model), None
+    stock = judge.stock(model, goal)
+    if settings.search == "vela":
+        chosen = first_sound(stock, verifier)
+        return chosen, describe_schedule(stock[stock.index(chosen) :])
+    from npu_core.schedule.search import search
+
+    found = search(model, judge, goal, accept=lambda c: verifier.objection(c, stock[0]), skip=settings.skip_rewrites)
+    return found.chosen, describe_schedule(stock, found)
 
 
 def _compile(work: ModelArtifact, context: Context) -> tuple[ModelArtifact, Figures]:
-    model, judge, goal, settings = work.uncompiled, context.judge, context.goal, context.settings
+    model, judge = work.uncompiled, context.judge
     log.info("Compiling for %s", judge.target.name)
-    verifier = Verifier(model, enabled=settings.verify, compiler=judge.compiler, samples=_real_samples(work, context))
-    schedule = None
-    if settings.search == "off":
-        chosen = judge.judge(model)
-    else:
-        stock, found = judge.stock(model, goal), None
-        if settings.search == "full":
-            from npu_core.schedule.search import search
-
-            found = search(
-                model, judge, goal, accept=lambda c: verifier.objection(c, stock[0]), skip=settings.skip_rewrites
-            )
-        chosen, schedule = found.chosen if found else stock[0], describe_schedule(stock, found)
+    verifier = Verifier.of(work, context)
+    start = sound_start(verifier, judge)
+    chosen, schedule = _search(start, verifier, context)
+    chosen = start.credited(chosen)
+    if schedule:
+        workarounds = (report.Rewrite(**asdict(rewrite)) for rewrite in start.rewrites)
+        schedule = schedule.model_copy(update={"rewrites": (*workarounds, *schedule.rewrites)})
     build = chosen.build
     if difference := interface_difference(read_model(model).graph, read_model(build.compiled).graph):
         raise ToolError(f"Vela changed the model's interface: {difference}.")
@@ -115,7 +112,7 @@ def _compile(work: ModelArtifact, context: Context) -> tuple[ModelArtifact, Figu
         build.model,
         build.compiled,
         schedule=schedule,
-        verification=verifier.record(chosen),
+        verification=verifier.confirm(chosen),
         target=context.named_target,
         weights_in_sram=judge.target.system != context.named_target.system,
         options=build.options,

@@ -188,6 +188,11 @@ class ModelArtifact:
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         found = cls.from_files(lambda name: read_input(Path(folder, name)), str(folder))
+        # Leaving a model out of the list would leave the gate nothing to compare with.
+        for name in (
+            OutputFolder(folder).read_all().keys() & {MODEL, ORIGINAL, _UNSCHEDULED} - found.history.files.keys()
+        ):
+            raise InputError(f"{folder}/{HISTORY} no longer names {name}. Run the earlier stages again.")
         if found.history.terms is None and (verdict := Path(folder, REPORT)).is_file():
             return found.with_history(terms=Terms.of_report(parse_record(report.Report, read_input(verdict), verdict)))
         return found
