@@ -1,7 +1,7 @@
 """Compares an imported model with an independent implementation of its file's format, on seeded noise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -15,6 +15,8 @@ _TOLERANCE, _HALF_TOLERANCE = 2e-3, 5e-2
 _SENSITIVITY_MARGIN = 8, 3
 """How many times the change that a slight change of the input causes is allowed, for float and quantised files."""
 _TIED_SHARE = 0.02
+_CONVERSION_SHARE = 0.1
+"""Of an output's spread, what the roundings that integer kernels add to a file's own may cost."""
 
 
 @dataclass(frozen=True)
@@ -67,13 +69,9 @@ class Comparison:
             return np.asarray(x + some * (port.grid.scale if port.grid else 0.03), x.dtype)
         return np.asarray(x * (1 + random.normal(0, 1e-3 if self.oracle.is_half_precision else 1e-6, x.shape)), x.dtype)
 
-    def check(self, model: Model) -> float:
+    def check(self, model: Model, further_share: float = 0.0) -> float:
         """The largest relative error of an output, or an error if that is more than rounding explains."""
-        graph, fed = model.graph, []
-        for tensor, port, x in zip(graph.inputs, self.inputs, self.sample, strict=True):
-            x = x.transpose(0, 2, 3, 1) if port.is_nhwc else x
-            fed.append((tensor.quantise(x) if tensor.quantisation else x.astype(tensor.dtype))[None])
-        results = ReferenceRunner(write_model(model), optimised=True).run(fed)
+        graph, results = model.graph, _run(model, self.inputs, self.sample)
         errors = []
         for tensor, port, result, expected, nearby in zip(
             graph.outputs, self.outputs, results, self.expected, self.nearby, strict=True
@@ -83,11 +81,12 @@ class Comparison:
             finite = np.isfinite(expected) & np.isfinite(nearby)
             if not finite.any():
                 raise InputError(f"In {self.oracle.name}, the model's output {tensor.name} is all NaN or infinite.")
-            error = np.abs(tensor.dequantise(result).reshape(port.shape) - expected)[finite]
+            error = np.abs(result.reshape(port.shape) - expected)[finite]
             errors.append(_rms(error) / (_rms(expected[finite]) or 1.0))
             moved = np.abs(nearby - expected)[finite]
             is_index = tensor.dtype == np.int32
-            if not self._is_rounding(error, expected[finite], moved, port, is_index):
+            is_slight = _rms(error) < further_share * expected[finite].std()
+            if not is_slight and not self._is_rounding(error, expected[finite], moved, port, is_index):
                 raise self._wrong(tensor.name, f"differs by {errors[-1]:.2%} of its size")
         return max(errors)
 
@@ -106,6 +105,34 @@ class Comparison:
             f"The imported model does not compute what {self.oracle.name} does: its output {output} {fault}. "
             "This is a fault of npu-gate's importer, so it stops here. Please report it with the model."
         )
+
+
+def _run(model: Model, inputs: Sequence[Port], sample: Sequence[Array]) -> list[Array]:
+    """The real values of the outputs."""
+    fed = []
+    for tensor, port, x in zip(model.graph.inputs, inputs, sample, strict=True):
+        x = x.transpose(0, 2, 3, 1) if port.is_nhwc else x
+        fed.append((tensor.quantise(x) if tensor.quantisation else x.astype(tensor.dtype))[None])
+    results = ReferenceRunner(write_model(model), optimised=True).run(fed)
+    return [tensor.dequantise(result) for tensor, result in zip(model.graph.outputs, results, strict=True)]
+
+
+def check_integer_model(
+    model: Model, reference: Model, sources: Sequence[SourceInput], inputs: Sequence[Port], outputs: Sequence[Port]
+) -> None:
+    """Refuse an integer model that strays from the file's own arithmetic, since no data may ever judge it."""
+
+    def run(sample: Sequence[Array]) -> list[Array]:
+        return [each.reshape(port.shape) for each, port in zip(_run(reference, inputs, sample), outputs, strict=True)]
+
+    reals = [replace(port, stored_as=None) for port in outputs]
+    try:
+        Comparison(Oracle("the file", run, False), sources, inputs, reals, True).check(model, _CONVERSION_SHARE)
+    except ToolError as error:
+        raise InputError(
+            "In the NPU's integer arithmetic, the model strays too far from what the quantised file computes. "
+            "Give the float model with --calibration, or quantise it with symmetric int8 weights throughout."
+        ) from error
 
 
 def _rms(values: Array) -> float:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from npu_core.graph import Model
-from npu_core.importers.check import Comparison
+from npu_core.importers.check import Comparison, check_integer_model
 from npu_core.importers.edges import Lowered, lower
 from npu_core.importers.formats import ImportFormat, import_format
 from npu_core.importers.integer import IntegerConverter
@@ -49,7 +49,6 @@ def import_model(
         if port.is_nhwc
     ]
     model = reference = as_given(graph, grids)[0] if is_quantised else Model([graph])
-    comparison = None
     if source.open_oracle:
         comparison = Comparison(source.open_oracle(), source.inputs, lowered.inputs, lowered.outputs, is_quantised)
         error = comparison.check(reference)
@@ -58,8 +57,8 @@ def import_model(
         )
     if is_quantised:
         model, changes = _integer_model(lowered, measure_ranges)
-        if comparison and not changes:
-            comparison.check(model)
+        if not (measure_ranges and changes):  # noise says nothing of ranges that came from real samples
+            check_integer_model(model, reference, source.inputs, lowered.inputs, lowered.outputs)
         notes += ["The model keeps the ranges that it was quantised with.", *changes]
     return ImportedModel(model, reference, source_format, is_quantised, tuple(notes))
 

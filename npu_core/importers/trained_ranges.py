@@ -6,7 +6,7 @@ import numpy as np
 
 from npu_core.graph import Graph, Model, Operator, Tensor
 from npu_core.graph.builder import Emitter
-from npu_core.graph.operators import POOLS, RESIZES, activation_bounds
+from npu_core.graph.operators import POOLS, RESIZES, WEIGHTED, activation_bounds, operands_of
 from npu_core.importers.lowering.view import KEEPS_VALUES, ROUNDING, Grid, Lowering
 from npu_core.support.errors import InputError
 
@@ -17,6 +17,7 @@ MeasureRanges = Callable[[Model], Mapping[Tensor, Range]]
 SHARES_GRID = KEEPS_VALUES | POOLS | RESIZES | {"MAXIMUM", "MINIMUM"}
 """The kernels of these operators need their inputs and output to be quantised alike."""
 _INT8, _INT16 = np.dtype(np.int8), np.dtype(np.int16)
+_NEARLY_ALL = 0.9
 _FLOORS = {"RELU": 0.0, "RELU6": 0.0, "HARD_SWISH": -0.375, "GELU": -0.17, "ELU": -1.0}
 _ARITHMETIC = {"ADD": np.add, "SUB": np.subtract, "MUL": np.multiply, "MAXIMUM": np.maximum, "MINIMUM": np.minimum}
 
@@ -68,6 +69,7 @@ def complete_grids(graph: Graph, out: Lowering, measure: MeasureRanges | None) -
     """A grid for each computed float tensor, and how many of them come from `measure` or from bounds."""
     grids = dict(out.grids)
     dtype = _INT16 if all(grid.dtype == _INT16 for grid in grids.values()) else _INT8
+    _take_required_grids(graph, grids)
     _spread(graph, out, grids, dtype)
     computed = [tensor for tensor in graph.tensors() if tensor.dtype.kind == "f" and not tensor.is_constant]
     estimated = 0
@@ -93,6 +95,17 @@ def complete_grids(graph: Graph, out: Lowering, measure: MeasureRanges | None) -
     return grids, estimated
 
 
+def _take_required_grids(graph: Graph, grids: dict[Tensor, Grid]) -> None:
+    """A sigmoid that was calibrated to most of its range keeps its kernel's grid: rounding again would only lose."""
+    readers = graph.consumers()
+    for operator in graph.operators:
+        result = operator.output
+        if (trained := grids.get(result)) and (required := required_grid(operator.kind, trained.dtype)):
+            is_free = result not in graph.outputs and all(each.kind not in SHARES_GRID for each in readers[result])
+            if is_free and trained.scale >= _NEARLY_ALL * required.scale:
+                grids[result] = required
+
+
 def _spread(graph: Graph, out: Lowering, grids: dict[Tensor, Grid], dtype: np.dtype[np.signedinteger]) -> None:
     """Forwards from the known grids, then backwards through the operators that only move values."""
     for operator in graph.operators:
@@ -108,12 +121,15 @@ def _spread(graph: Graph, out: Lowering, grids: dict[Tensor, Grid], dtype: np.dt
 
 
 def _inherit(operator: Operator, out: Lowering, grids: dict[Tensor, Grid], dtype: np.dtype[np.signedinteger]) -> bool:
-    before = {grids.get(tensor) for tensor in operator.inputs if tensor.dtype.kind == "f"}
+    before = {grids.get(tensor) for tensor in operator.activations}
     grid = required_grid(operator.kind, dtype)
     if operator in out.selections:
         grid = grids.get(operator.inputs[0])
     elif operator.kind in SHARES_GRID and len(before) == 1:
         grid = before.pop()
+        constants = [x.values for x in operator.inputs if x.is_constant and x.dtype.kind == "f"]
+        if grid and not all(grid.bounds[0] <= x.min() and x.max() <= grid.bounds[1] for x in constants):
+            return False
     if grid:
         grids[operator.output] = grid
     return grid is not None
@@ -124,8 +140,10 @@ def _bounds(operator: Operator, grids: Mapping[Tensor, Grid]) -> Range | None:
     reals = [tensor for tensor in operator.inputs if tensor.dtype.kind == "f"]
     if not all(tensor.is_constant or tensor in grids for tensor in reals):
         return None
+    if operator.kind in WEIGHTED:
+        return grids[reals[0]].bounds if _is_average(operator) else None
     ends = np.array([(x.values.min(), x.values.max()) if x.is_constant else grids[x].bounds for x in reals], float)
-    if operator.kind in _ARITHMETIC and len(operator.activations) == 1:
+    if operator.kind in _ARITHMETIC and (operator.kind != "MUL" or len(operator.activations) == 1):
         ends = _ARITHMETIC[operator.kind].outer(*ends)
     elif operator.kind in _FLOORS:
         ends = np.maximum(ends, _FLOORS[operator.kind])
@@ -135,3 +153,11 @@ def _bounds(operator: Operator, grids: Mapping[Tensor, Grid]) -> Range | None:
         return None
     ends = np.clip(ends, *activation_bounds(operator))
     return float(ends.min()), float(ends.max())
+
+
+def _is_average(operator: Operator) -> bool:
+    """Whether each filter takes a weighted mean, as those of a resize do."""
+    layer = operands_of(operator)
+    filters = np.moveaxis(layer.weights.values, layer.slots.channel_axis, 0).reshape(layer.channels, -1)
+    has_offset = layer.bias is not None and layer.bias.values.any()
+    return not has_offset and filters.min() >= 0 and np.allclose(filters.sum(axis=1), 1)

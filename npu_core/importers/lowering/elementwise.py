@@ -14,7 +14,7 @@ import numpy as np
 
 from npu_core.graph import Array, Tensor
 from npu_core.graph.options import make_options
-from npu_core.importers.lowering.layout import arranged, compact, is_whole, layout_of, storage_order, store, view_of
+from npu_core.importers.lowering.layout import compact, is_whole, layout_of, storage_order, store, view_of
 from npu_core.importers.lowering.movement import broadcast, reshape
 from npu_core.importers.lowering.view import (
     Lowering,
@@ -280,10 +280,7 @@ def _in_common_layout(kind: str, a: Value, b: Value) -> View:
     tensors = [store(out, each, layout) for each in (a, b)]
     if len(layout) > 4 or (len(layout) == 4 and stored[0] > 1):
         shapes = _fewest_axes(*(tensor.shape for tensor in tensors))
-        tensors = [
-            out.reshape(tensor, merged) if isinstance(each, View) else out.reals(arranged(each, layout).reshape(merged))
-            for each, tensor, merged in zip((a, b), tensors, shapes, strict=True)
-        ]
+        tensors = [out.reshape(tensor, merged) for tensor, merged in zip(tensors, shapes, strict=True)]
     return view_of(out, out.reshape(_operator(out, kind, *tensors), stored), layout, len(shape))
 
 

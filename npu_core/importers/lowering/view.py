@@ -120,6 +120,9 @@ class Lowering(Emitter):
     def reals(self, data: ArrayLike) -> Tensor:
         return self.constant(data, np.float32)
 
+    def reshape(self, x: Tensor, shape: Sequence[int], q: Quantisation | None = None) -> Tensor:
+        return self.constant(x.values.reshape(shape), x.dtype) if x.is_constant else super().reshape(x, shape, q)
+
     def add(self, kind: str, inputs: Sequence[Tensor], result: Tensor, options: Any = None) -> Tensor:
         if 0 in checked_shape(result.shape):
             raise Unsupported("its result is empty")

@@ -8,7 +8,7 @@ WANTS_OPSET = frozenset({"LogSoftmax", "Resize", "Softmax", "Upsample"})
 WANTS_OUTPUT_COUNT = frozenset({"Split"})
 
 _DYNAMIC = "dynamic quantisation computes in float; give the float model, or quantise it statically"
-_DECODING = "export the detector without its suppression, which belongs in your application"
+_DECODING = "choosing among results belongs in your application; export the model without it"
 _LOOP = "an Ethos-U has no loops; export with fixed shapes, so that the loop is unrolled"
 
 DIALECT = Dialect(
@@ -29,6 +29,6 @@ DIALECT = Dialect(
     advice={
         **dict.fromkeys(("ConvInteger", "DynamicQuantizeLinear", "MatMulInteger"), _DYNAMIC),
         **dict.fromkeys(("Loop", "Scan"), _LOOP),
-        "NonMaxSuppression": _DECODING,
+        **dict.fromkeys(("NonMaxSuppression", "TopK"), _DECODING),
     },
 )

@@ -1,17 +1,20 @@
 """Runs an ONNX model, for the check of its import."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from npu_core.graph import Array
 from npu_core.importers.source import Oracle
 from npu_core.support.errors import InputError
 
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm")
+_RESULT_ZERO_POINT = {"QLinearConv": 7, "QLinearMatMul": 7, "QGemm": 8}
+"""The integer products, with the place of that input."""
 _UNFINISHED = ("opset", "IR version", "NOT_IMPLEMENTED", "not supported")
 """What onnxruntime says of a valid model that it has no code for."""
 
@@ -51,10 +54,42 @@ def _onnxruntime_session(model: onnx.ModelProto) -> Any:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
-    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    # Its 8-bit products saturate on some CPUs, and the pass that prevents that runs only among its optimisations.
-    multiplies_integers = any(node.op_type in _INTEGER_PRODUCTS for node in model.graph.node)
-    options.graph_optimization_level = levels.ORT_ENABLE_EXTENDED if multiplies_integers else levels.ORT_DISABLE_ALL
-    options.add_session_config_entry("session.x64quantprecision", "1")
-    return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0)
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    data = _with_unsigned_products(model).SerializeToString()
+    return onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"], enable_fallback=0)
+
+
+def _with_unsigned_products(given: onnx.ModelProto) -> onnx.ModelProto:
+    """The same arithmetic with int8 operands of products shifted to uint8, since on some CPUs signed ones saturate."""
+    if not any(node.op_type in _RESULT_ZERO_POINT for node in given.graph.node):
+        return given
+    model, nodes = copy.deepcopy(given), []
+    signed = {tensor.name for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.INT8}
+
+    def shifted(source: str, result: str, offset: int) -> list[onnx.NodeProto]:
+        wide, number, moved = (f"{result}/{step}" for step in ("wide", "offset", "moved"))
+        return [
+            helper.make_node("Cast", [source], [wide], to=onnx.TensorProto.INT32),
+            helper.make_node("Constant", [], [number], value=numpy_helper.from_array(np.array(offset, np.int32))),
+            helper.make_node("Add", [wide, number], [moved]),
+            helper.make_node(
+                "Cast", [moved], [result], to=onnx.TensorProto.UINT8 if offset > 0 else onnx.TensorProto.INT8
+            ),
+        ]
+
+    for place, node in enumerate(copy.deepcopy(list(model.graph.node))):
+        last, after = _RESULT_ZERO_POINT.get(node.op_type), []
+        for zero_point, slots in ((2, (0, 2)), (5, (3, 5)), (last, (last,))) if last else ():
+            if zero_point < len(node.input) and node.input[zero_point] in signed:
+                for slot in slots:
+                    nodes += shifted(node.input[slot], name := f"unsigned/{place}/{slot}", 128)
+                    node.input[slot] = name
+                if zero_point == last:
+                    after = shifted(name := f"unsigned/{place}", node.output[0], -128)
+                    node.output[0] = name
+        nodes += [node, *after]
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
+    return model

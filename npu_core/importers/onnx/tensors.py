@@ -160,6 +160,7 @@ MOVES: dict[str, Callable[..., Any]] = {
 }
 
 SHAPES: dict[str, Callable[..., Any]] = {
+    "SequenceLength": lambda parts: np.array(len(parts), np.int64),
     "Shape": lambda x, start=0, end=None: np.array(x.shape[start:end], np.int64),
     "Size": lambda x: np.array(x.size, np.int64),
     # No integer is NaN, so the guard that exporters put after an attention's softmax never acts.
@@ -177,6 +178,7 @@ OTHERS: dict[str, Callable[..., Any]] = {
 
 CONSTANT_ONLY: dict[str, Callable[..., Any]] = {
     "Mod": lambda a, b, fmod=0: (np.fmod if fmod else np.mod)(a, b),
+    "NonZero": lambda x: np.array(np.nonzero(np.atleast_1d(x)), np.int64),
     "Range": movement.arange,
     "ReduceProd": lambda x, axes=None, keepdims=1, noop_with_empty_axes=0: x.prod(
         tuple(integers([] if axes is None else axes)) or (() if noop_with_empty_axes else None),

@@ -47,6 +47,7 @@ def measure_ranges(model):
         (QuantFormat.QDQ, QuantType.QUInt8, QuantType.QInt8, False),
         (QuantFormat.QDQ, QuantType.QUInt8, QuantType.QUInt8, False),
         (QuantFormat.QOperator, QuantType.QUInt8, QuantType.QInt8, True),
+        (QuantFormat.QOperator, QuantType.QInt8, QuantType.QInt8, True),
         (QuantFormat.QOperator, QuantType.QUInt8, QuantType.QUInt8, False),
     ],
 )
@@ -127,3 +128,18 @@ def test_a_filters_grid_is_found_whatever_its_peak():
     steps, is_exact = weight_steps(rows)
     assert is_exact.all() and np.array_equal(np.round(rows / steps[:, None])[9:], stored[9:])
     assert not weight_steps(random.normal(size=(50, 80)))[1].any()
+
+
+def test_constant_padding_does_not_widen_a_range(tmp_path):
+    b = OnnxBuilder()
+    x = b.Conv(rounded(b, b.input([1, 2, 4, 4, 4]), 0.03, np.int8(9)), b.weights(2, 2, 3, 3, 3), pads=[1] * 6)
+    model = import_model(b.save(tmp_path / "model", rounded(b, x, 0.02, np.int8(0)))).model
+    assert {op.output.q.scale for op in model.graph.operators} == {np.float32(0.03), np.float32(0.02)}
+
+
+def test_a_conversion_that_loses_the_result_is_refused(tmp_path):
+    b = OnnxBuilder()
+    x, y = (rounded(b, b.input([1, 64]), 0.01, np.int8(0)) for _ in range(2))
+    x = b.Sub(b.Add(b.Mul(x, 200.0), y), b.Mul(x, 200.0))  # exact in float, and nothing but rounding in int8
+    with pytest.raises(InputError, match="strays too far"):
+        import_model(b.save(tmp_path / "model", rounded(b, x, 0.01, np.int8(0))))
