@@ -8,6 +8,8 @@ Names load on first use, so that an orchestrator that only parses a pipeline pay
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from npu_gate.version import __version__
+
 if TYPE_CHECKING:
     from npu_core.support.errors import InputError, NpuGateError, ToolError
     from npu_gate.pipeline.inspect import inspect_model
@@ -20,7 +22,6 @@ if TYPE_CHECKING:
     from npu_gate.workspace.artifact import ModelArtifact
     from npu_gate.workspace.verdict import GateFailed
 
-__version__ = "0.2.0"
 __all__ = [
     "GateFailed",
     "InputError",
@@ -31,6 +32,7 @@ __all__ = [
     "Report",
     "Settings",
     "ToolError",
+    "__version__",
     "compile_model",
     "compress",
     "fetch",

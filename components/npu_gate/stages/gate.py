@@ -1,6 +1,5 @@
 """Stage four: the verdict, as a list of proofs about the compiled bytes."""
 
-import npu_gate
 from npu_core.estimate.subgraphs import profile_subgraphs
 from npu_core.estimate.timing_correction import KNOWN_ERROR_PERCENT, STREAM_ERROR_PERCENT
 from npu_core.graph import read_model
@@ -13,6 +12,7 @@ from npu_gate.describe.memory import describe_memory
 from npu_gate.describe.system import describe_edges, describe_figures, describe_target
 from npu_gate.report import model as report
 from npu_gate.settings import Settings
+from npu_gate.version import __version__
 from npu_gate.workspace.artifact import ModelArtifact, sha256
 from npu_gate.workspace.cache import installed_version
 from npu_gate.workspace.context import Context
@@ -87,7 +87,7 @@ def _stated_version(evidence: Evidence) -> str:
 
 
 def _provenance(source: report.Source, settings: Settings) -> report.Provenance:
-    versions = {"npu-gate": npu_gate.__version__} | {
+    versions = {"npu-gate": __version__} | {
         name: installed_version(name) for name in ("ethos-u-vela", "ai-edge-litert")
     }
     # A URL may carry a password or a signed query, and where things were is no part of the verdict.

@@ -66,7 +66,7 @@ def test_the_verdict_and_the_headroom_come_first_and_every_section_follows():
 def test_it_gives_the_arena_the_operators_the_bundle_and_the_waivers():
     report = judged(with_cpu_operator())
     text = Page(render_html(report)).text
-    assert f"{report.memory.arena_bytes:,} bytes in SRAM" in text and "firmware/model_resolver.h" in text
+    assert f"{report.memory.arena_bytes:,} bytes in SRAM" in text and "model_resolver.h" in text
     assert "ethos-u, DEQUANTIZE, FLOOR, QUANTIZE" in text and "Waived simulation" in text
 
 

@@ -1,6 +1,6 @@
 """The report as one page, with no scripts and no other files, so that it works in a sandboxed frame."""
 
-from npu_gate.report.html import firmware, gains, profile, record, verdict
+from npu_gate.report.html import firmware, gains, profile, quantisation, record, verdict
 from npu_gate.report.html.markup import page
 from npu_gate.report.model import Report
 from npu_gate.report.wording import verdict_word
@@ -15,6 +15,7 @@ _PARTS = (
     profile.cycles_section,
     gains.schedule_section,
     gains.stages_section,
+    quantisation.quantisation_section,
     gains.compression_section,
     profile.weights_section,
     record.checks_section,

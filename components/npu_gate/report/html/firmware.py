@@ -9,7 +9,7 @@ _RUNTIMES = {"tflm": "TensorFlow Lite for Microcontrollers", "litert": "LiteRT",
 def firmware_section(report: Report) -> Markup:
     memory, target = report.memory, report.target
     operators = ["ethos-u", *dict.fromkeys(layer.kind for layer in report.layers if not layer.on_npu)]
-    bundle = [file for file in report.artifacts if file.startswith("firmware/")]
+    bundle = [file.removeprefix("firmware/") for file in report.artifacts if file.startswith("firmware/")]
     place = "copied to SRAM at start-up" if target.copies_weights else f"read from {target.constants}"
     pairs: list[tuple[str, Content]] = [
         ("Runtime", _RUNTIMES.get(report.runtime, report.runtime)),
@@ -18,8 +18,15 @@ def firmware_section(report: Report) -> Markup:
         ("Model", [tag("code", report.file), f", {report.figures.flash_bytes:,} bytes, {place}"]),
         ("Booted", report.boot.summary if report.boot else ""),
         ("Operators to register", _names(operators)),
-        ("Bundle", _names(bundle) if bundle else "It is written only on a pass." * (not report.passed)),
+        (
+            "Bundle",
+            ["In ", tag("code", "firmware/"), ": ", _names(bundle)]
+            if bundle
+            else "It is written only on a pass." * (not report.passed),
+        ),
     ]
+    changes = report.quantisation.interface_changes if report.quantisation else ()
+    pairs += [("Changed interface", tag("b", change)) for change in changes]
     return section("For the firmware", facts(pairs), _interface(report))
 
 
