@@ -181,7 +181,7 @@ def _firmware_value(key: str, value: object, path: Path) -> object:
     match key, value:
         case "runtime", _:
             return _choice(key, value, get_args(RuntimeName), path)
-        case ("operators" | "io_types", "all") | ("tflm_date", "newest"):
+        case "operators" | "io_types", "all":
             return None
         case "operators", list(names) if all(isinstance(name, str) for name in names):
             return tuple(names)
@@ -192,7 +192,7 @@ def _firmware_value(key: str, value: object, path: Path) -> object:
         case "tflm_date", str(month) if re.fullmatch(r"20\d\d-(0[1-9]|1[0-2])", month):
             return month
         case "tflm_date", _:
-            expected = 'a year and a month, such as "2024-12", or "newest"'
+            expected = 'a year and a month, such as "2024-12"'
         case _, bool():
             return value
         case _:

@@ -23,7 +23,7 @@ class Capacities:
 
 @dataclass(frozen=True)
 class Firmware:
-    """What the firmware on a target can do. The defaults describe one that the user builds with the newest TFLM."""
+    """What the firmware on a target can do. The defaults describe one that the user builds with TFLM."""
 
     runtime: RuntimeName = "tflm"
     operators: tuple[str, ...] | None = None
@@ -31,7 +31,7 @@ class Firmware:
     io_types: tuple[str, ...] | None = None
     """The types that it allows for a model's inputs and outputs. None means any."""
     tflm_date: str | None = None
-    """The month of the TFLM sources that it is built from, as "2024-12". None means the newest."""
+    """The month of the TFLM sources that it is built from, as "2024-12". None means that it is not known."""
     flashes_raw_model: bool = False
     """Whether it reads the compiled file from an address or a file system, so that no C array is linked."""
     weights_in_sram: bool = False

@@ -76,12 +76,15 @@ def unary(kind, t, rank=4, out=None, scale=None, zero_point=None):
         "LOG_SOFTMAX": (1 / 16, low + 255) if bits == 8 else (2**-11, 0),
     }.get(kind, (None, None))
     result = tensor(out or t, shape_of(rank), scale or usual[0], usual[1] if zero_point is None else zero_point)
+    source = tensor(t, shape_of(rank))
+    for wide in (end for end in (source, result) if kind == "QUANTIZE" and end.dtype == np.int32):
+        wide.quantisation = Quantisation.of(2**-16)
     table, options = {
         "SOFTMAX": ("Softmax", {"beta": 1.0}),
         "LEAKY_RELU": ("LeakyRelu", {"alpha": 0.2}),
         "L2_NORMALIZATION": ("L2Norm", {}),
     }.get(kind, (None, {}))
-    return op(kind, [tensor(t, shape_of(rank))], result, table, **options)
+    return op(kind, [source], result, table, **options)
 
 
 def per_channel_conversion(kind):
@@ -208,16 +211,21 @@ def image(kind, t, i="int32", constant=True, scale=None, activation=NONE, batch=
     table = kind.title().replace("_", "").replace("Nd", "ND")
     match kind:
         case "RESIZE_BILINEAR" | "RESIZE_NEAREST_NEIGHBOR":
-            return op(kind, [x, at([7, 8])], y((batch, 7, 8, 4)), table, **options)
+            size = options.pop("size", (7, 8))
+            return op(kind, [x, at(size)], y((batch, *size, 4)), table, **options)
         case "SPACE_TO_DEPTH":
             return op(kind, [x], y((batch, 2, 2, 16)), table, blockSize=2)
         case "DEPTH_TO_SPACE":
             return op(kind, [x], y((batch, 8, 8, 1)), table, blockSize=2)
         case "SPACE_TO_BATCH_ND":
-            return op(kind, [x, at([2, 2]), at([(1, 1), (0, 0)])], y((4 * batch, 3, 2, 4)), table)
+            pad = options.get("pad", 0)
+            return op(kind, [x, at([2, 2]), at([(pad, pad), (0, 0)])], y((4 * batch, 2 + pad, 2, 4)), table)
         case "BATCH_TO_SPACE_ND":
             return op(kind, [tensor(t, (4, 3, 2, 4)), at([2, 2]), at([(1, 1), (0, 0)])], y((1, 4, 4, 4)), table)
     window = {"filterHeight": 2, "filterWidth": 2, "strideH": 2, "strideW": 2, "fusedActivationFunction": activation}
+    if width := options.get("width"):
+        window |= {"filterWidth": options.get("window", 2)}
+        return op(kind, [tensor(t, (1, 2, width, 1))], y((1, 1, (width + 1) // 2, 1)), "Pool2D", **window)
     return op(kind, [x], y((batch, 2, 2, 4)), "Pool2D", **window)
 
 
@@ -256,6 +264,11 @@ def weighted(kind, t, w=None, b=None, out=None, per_channel=None, activation=NON
     if kind == "DEPTHWISE_CONV_2D":
         shape, axis = (1, 3, 3, y.shape[3]), 3
         options["depthMultiplier"] = how.get("stated_multiplier", y.shape[3] // 4)
+    if width := how.get("width"):
+        stretch = y.shape[2] // x.shape[2]
+        x.shape, y.shape = (1, 1, width, 4), (1, stretch, stretch * width, 4)
+    if "step" in how:
+        y.shape, options = (1, 2, 2, 4), options | {"strideH": 4, "strideW": 4}
     weights = weights_for(w, shape, axis if per_channel else None, how.get("weights_zero_point", 0))
     if how.get("computed_weights"):
         weights.stored_values, weights.data = weights.data, None
@@ -336,7 +349,7 @@ def signal(code, inputs, outputs, **options):
     """Operands are (type, shape), without scales."""
     inputs, outputs = ([tensor(f"raw {kind}", shape) for kind, shape in side] for side in (inputs, outputs))
     if "T" in options:
-        options["T"] = {"float32": 1, "int32": 2, "int16": 7}[options["T"]]
+        options["T"] = {"float32": 0, "int32": 2, "int16": 7}[options["T"]]
     return custom(f"Signal{code}", inputs, outputs, **options)
 
 
@@ -400,7 +413,8 @@ def _variations(family, kind):
     if family is image:
         found = [{"scale": 0.05}, {"batch": 2}, *(_ACTIVATED if "POOL" in kind else _INDEXED)]
         corners = [{"alignCorners": a, "halfPixelCenters": h} for a, h in ((1, 0), (0, 1), (1, 1))]
-        return found + (corners if "RESIZE" in kind else [])
+        found += [{"width": 32_767}, {"width": 66_000}, {"width": 600, "window": 300}] if "POOL" in kind else []
+        return found + ([*corners, {"halfPixelCenters": 1, "size": (8, 12)}] if "RESIZE" in kind else [])
     if family is weighted:
         found = [{"w": w} for w in ("int8", "int4", "int16", "float16")] + [{"out": "int16"}, {"out": "int32"}]
         found += [{"b": b} for b in ("none", "int16", "int32", "int64")] + _ACTIVATED
@@ -413,7 +427,8 @@ def _variations(family, kind):
             "FULLY_CONNECTED": [*({"rank": rank} for rank in (1, 3, 4, 5)), {"shuffled": 1}],
             "TRANSPOSE_CONV": [{"stride": 1}, {"stride": 3}],
         }
-        return found + own[kind]
+        found += [] if kind == "FULLY_CONNECTED" else [{"width": 32_767}, {"width": 66_000}]
+        return found + own[kind] + ([{"step": 4}] if kind.endswith("2D") else [])
     return [*_RANKED, *_INDEXED, *([{"scale": 0.05}] if family is move else [])]
 
 
@@ -450,6 +465,7 @@ def examples():
         yield partial(
             lambda i: op("BROADCAST_ARGS", [index([2, 1], i, False), index([3], i)], tensor(f"raw {i}", (2,))), i
         )
+    yield from (partial(image, "SPACE_TO_BATCH_ND", t, pad=1) for t in ("float32", "int8"))
     yield from _signal_examples()
 
 

@@ -23,7 +23,6 @@ from npu_core.support.cache import content_key
 from tests.support.corpus import corpus_file
 from tests.support.kernel_examples import inputs_for
 
-ARENA_BYTES = 2**20
 _TOOLS = Path(__file__).parents[2] / ".tools"
 _ENTRY = """
 #include <cstring>
@@ -46,7 +45,11 @@ extern "C" int run(const void *model, uint8_t *arena, size_t arena_bytes, void *
         memcpy(outputs[i], interpreter.output(i)->data.data, sizes[i]);
     return 0;
 }
-namespace tflite { TFLMRegistration *Register_ETHOSU() { return nullptr; } const char *GetString_ETHOSU() { return ""; } }
+
+namespace tflite {
+TFLMRegistration *Register_ETHOSU() { return nullptr; }
+const char *GetString_ETHOSU() { return ""; }
+}
 """
 
 
@@ -71,6 +74,10 @@ def in_child(function, *arguments):
     return pickle.loads(answer) if answer else None
 
 
+def _arena_bytes(outputs):
+    return 2**16 + 16 * sum(tensor.nbytes for tensor in outputs)
+
+
 def on_litert(model, inputs, like):
     interpreter = Interpreter(model_content=model, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
     interpreter.allocate_tensors()
@@ -83,7 +90,7 @@ def on_litert(model, inputs, like):
 def on_wheel(model, inputs, like):
     from tflite_micro import runtime
 
-    interpreter = runtime.Interpreter.from_bytes(model, arena_size=ARENA_BYTES)
+    interpreter = runtime.Interpreter.from_bytes(model, arena_size=_arena_bytes(like))
     for index, values in enumerate(inputs):
         interpreter.set_input(values, index)
     interpreter.invoke()
@@ -96,9 +103,10 @@ def on_cmsis_nn(model, inputs, like):
 
     outputs = [np.zeros(tensor.shape, tensor.dtype) for tensor in like]
     sizes = (ctypes.c_size_t * len(like))(*(tensor.nbytes for tensor in like))
-    stored, arena = np.frombuffer(model, np.uint8).copy(), np.full(ARENA_BYTES, 0x5A, np.uint8)
+    arena_bytes = _arena_bytes(like)
+    stored, arena = np.frombuffer(model, np.uint8).copy(), np.full(arena_bytes, 0x5A, np.uint8)
     status = cmsis_nn_library().run(
-        stored.ctypes, arena.ctypes, ctypes.c_size_t(ARENA_BYTES), pointers(inputs), pointers(outputs), sizes
+        stored.ctypes, arena.ctypes, ctypes.c_size_t(arena_bytes), pointers(inputs), pointers(outputs), sizes
     )
     return None if status else outputs
 

@@ -31,14 +31,18 @@ def operators_left(compiled: CompiledModel) -> dict[str, list[Operator]]:
     return dict(found)
 
 
-def objection(operator: Operator, month: str = NEWEST) -> str | None:
-    """Why the TFLM of that month is not known to run the operator correctly, if it is not."""
+def objection(operator: Operator, month: str | None = None) -> str | None:
+    """Why the TFLM of that month is not known to run the operator correctly, if it is not.
+
+    Without a month, every listed TFLM that has the kernel must run it. A missing kernel stops the firmware's build, but
+    a kernel that lacks a type may only give wrong values.
+    """
     label, since = operator.label, types_since(operator)
     if label == NPU_OPERATOR:
         return None
     if (kernel := kernel_since(label)) is None:
         return f"TFLM has no kernel for {label}"
-    if month < kernel:
+    if (month := month or kernel) < kernel:
         return f"TFLM is known to have {label} from {kernel} on, and this firmware's is of {month}"
     if since is None:
         return f"TFLM's kernel for {label} does not take {_types_in_words(operator)}"
@@ -47,7 +51,10 @@ def objection(operator: Operator, month: str = NEWEST) -> str | None:
     if any(tensor.stored and tensor.stored.sparsity for tensor in operator.inputs):
         return f"TFLM's kernel for {label} does not take sparse tensors"
     broken = (limit for limit in broken_limits(operator) if limit.lifted is None or month < limit.lifted)
-    return next((f"TFLM's kernel for {label} needs {limit.need}" for limit in broken), None)
+    if limit := next(broken, None):
+        before = f"Before {limit.lifted}, " if limit.lifted else ""
+        return f"{before}TFLM's kernel for {label} needs {limit.need}"
+    return None
 
 
 def oldest_tflm(compiled: CompiledModel) -> str:
@@ -79,8 +86,8 @@ class Resolver:
     """
 
     def __init__(self, target: Target, listed: Collection[str] | None) -> None:
-        self.is_stock, self.month = listed is None, target.firmware.tflm_date or NEWEST
-        names = {_plain(name) for name in ("stock",) if listed is None} | {_plain(name) for name in listed or ()}
+        self.is_stock, self.month = listed is None, target.firmware.tflm_date
+        names = {"stock"} if listed is None else set(map(_plain, listed))
         if "stock" in names:
             stock = target.firmware.operators
             names |= {"all"} if stock is None else set(map(_plain, stock))
@@ -93,10 +100,14 @@ class Resolver:
     def registers(self, label: str) -> bool:
         return "all" in self._names or self.lists(label)
 
+    def lacks_kernel(self, label: str) -> bool:
+        """Whether the firmware's TFLM has no kernel at all for the operator."""
+        since = kernel_since(label)
+        return since is None or (self.month is not None and self.month < since)
+
     def has_own_kernel(self, operator: Operator) -> bool:
-        label, since = operator.label, kernel_since(operator.label)
-        typed = {f"{spelling}:{data_type(operator)}" for spelling in _spellings(label)}
-        return not self._names.isdisjoint(typed) or ((since is None or self.month < since) and self.lists(label))
+        typed = {f"{spelling}:{data_type(operator)}" for spelling in _spellings(operator.label)}
+        return not self._names.isdisjoint(typed) or (self.lacks_kernel(operator.label) and self.lists(operator.label))
 
 
 def _plain(name: str) -> str:
@@ -116,13 +127,14 @@ def operator_violations(
         refused = defaultdict(list)
         for operator in operators:
             if not resolver.has_own_kernel(operator) and (reason := objection(operator, resolver.month)):
-                lacks_kernel = resolver.month < (kernel_since(label) or "never")
-                refused[reason, label if lacks_kernel else f"{label}:{data_type(operator)}"].append(operator)
+                refused[reason, label if resolver.lacks_kernel(label) else f"{label}:{data_type(operator)}"].append(
+                    operator
+                )
         if label in RESOLVER_METHODS and not resolver.registers(label):
             yield violation(_unregistered(label, target, resolver), operators)
         for (reason, name), some in refused.items():
-            remedy = f"Change the layer or, if your firmware has a kernel of its own, give --firmware-operators stock,{name}."
-            yield violation(f"{reason}. {remedy}", some)
+            remedy = f"if your firmware's own kernel can run it, give --firmware-operators stock,{name}"
+            yield violation(f"{reason}. Change the layer or, {remedy}.", some)
 
 
 def _unregistered(label: str, target: Target, resolver: Resolver) -> str:

@@ -38,4 +38,4 @@ class Runtime(Protocol):
         """What the firmware is not known to run correctly."""
 
     def bundle(self, shipment: Shipment, verdict: Report, source: bytes | None, context: Context) -> dict[str, bytes]:
-        """The files that firmware is built from, by their names in the output folder. `source` is what Vela compiled."""
+        """The files that firmware is built from, by their names in the output folder. Vela compiled `source`."""
