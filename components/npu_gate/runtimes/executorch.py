@@ -13,6 +13,7 @@ from npu_core.target import Target
 from npu_core.vela.compiled import CompiledModel, read_compiled
 from npu_gate.firmware.operators import Resolver, violation
 from npu_gate.report.model import Report, Violation
+from npu_gate.runtimes.executorch_bundle import bundle_files
 from npu_gate.runtimes.runtime import Shipment
 from npu_gate.runtimes.tflm import Tflm
 from npu_gate.workspace.artifact import PROGRAM, ModelArtifact
@@ -50,7 +51,7 @@ class ExecuTorch:
                 yield violation(f"The program calls {name} in a way that is not known to work. {remedy}", unknown)
 
     def bundle(self, shipment: Shipment, verdict: Report, source: bytes | None, context: Context) -> dict[str, bytes]:
-        return {}
+        return bundle_files(shipment, verdict, context.settings.symbol_prefix)
 
 
 def _shipment(pte: bytes) -> Shipment:
