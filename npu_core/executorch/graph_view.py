@@ -86,6 +86,9 @@ class _Viewer:
                 self.out.layer = f"{position}: {call.name}"
                 self.kernel(call)
         outputs = [self.result(f"output{n}", value) for n, value in enumerate(self.program.outputs)]
+        for operator in reversed(self.out.operators):  # what the NPU leaves has the scale that its reader gives it
+            if operator.kind in ("RESHAPE", "SLICE") and operator.inputs[0] not in inputs:
+                operator.inputs[0].quantisation = operator.inputs[0].quantisation or operator.output.quantisation
         graph = Graph(inputs, outputs, self.out.operators)
         graph.declared = tuple(graph.tensors())
         plan = [0, 1, len(graph.declared), *(self.offsets.get(tensor, -1) for tensor in graph.declared)]

@@ -30,7 +30,9 @@ def _driver(stream, stream_bytes, weights, weight_bytes, scratch, scratch_bytes,
     def memory(address, size):
         return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
-    constants = [Tensor.constant("c", memory(*where).copy()) for where in ((stream, stream_bytes), (weights, weight_bytes))]
+    constants = [
+        Tensor.constant("c", memory(*where).copy()) for where in ((stream, stream_bytes), (weights, weight_bytes))
+    ]
     arena, before, after = (Tensor(name, (scratch_bytes,), _BYTES) for name in ("arena", "before", "after"))
     regions = [*constants, arena, Tensor("fast", (fast_bytes,), _BYTES), before]
     graph = Graph([before], [after], [Operator("CUSTOM", regions, [after], custom_code="ethos-u")])
@@ -51,7 +53,11 @@ def host_library():
     source = Path(__file__).with_suffix(".cc")
     path = ROOT / f"host-{content_key(source.read_bytes())[:12]}.so"
     if not path.exists():
-        links = [f"-L{ROOT}/lib", f"-Wl,-rpath,{ROOT.resolve()}/lib,--no-as-needed", *(f"-l{name}" for name in _LIBRARIES)]
+        links = [
+            f"-L{ROOT}/lib",
+            f"-Wl,-rpath,{ROOT.resolve()}/lib,--no-as-needed",
+            *(f"-l{name}" for name in _LIBRARIES),
+        ]
         subprocess.run(["g++", "-std=c++17", "-shared", "-w", *FLAGS, source, *links, "-o", path], check=True)
     library = ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
     ctypes.c_void_p.in_dll(library, "driver").value = ctypes.cast(_driver, ctypes.c_void_p).value

@@ -29,13 +29,16 @@ def tensor(kind, shape, scale=None, zero_point=None):
 
 
 def values_for(like, positive=False):
-    """Real values within 3 of zero, or within the small whole numbers."""
+    """Quantised values over their whole range; others within 3 of zero, or among the small whole numbers."""
     rng = np.random.default_rng([like.size, len(like.name)])
     real = rng.uniform(0.5 if positive or like.dtype.kind == "u" else -3, 3, like.shape)
     if like.dtype == bool:
         return np.asarray(real > 0)
     if like.quantisation:
-        return np.asarray(like.quantise(real))
+        limits = np.iinfo(like.dtype)
+        return np.asarray(
+            rng.integers(like.q.zero_point + 1 if positive else limits.min, limits.max, like.shape), like.dtype
+        )
     return np.asarray(real if like.dtype.kind == "f" else np.ceil(real * 3)).astype(like.dtype)
 
 
@@ -441,6 +444,9 @@ def examples():
             usual = ["bool"] if "LOGICAL" in kind or kind == "REDUCE_ALL" else ["float32", "int8", "int16"]
             for how in _variations(family, kind):
                 yield from (partial(family, kind, t, **how) for t in usual[: 2 if "rank" in how else 3])
+    for t in TYPES:
+        yield from (partial(binary, kind, t, broadcast=True) for kind in _FAMILIES[binary].split())
+        yield partial(select, t, broadcast=True)
     for kind, t, out in product(("CAST", "QUANTIZE", "DEQUANTIZE"), TYPES, TYPES):
         yield partial(unary, kind, f"raw {t}" if kind == "CAST" else t, out=f"raw {out}" if kind == "CAST" else out)
     for how in _RANKED:

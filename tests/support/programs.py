@@ -18,7 +18,9 @@ from tests.support.models import classifier
 def with_float_edges(model):
     parsed = read_model(model)
     graph, real = parsed.graph, np.dtype(np.float32)
-    inputs, outputs = ([Tensor(f"real {t.name}", t.shape, real) for t in side] for side in (graph.inputs, graph.outputs))
+    inputs, outputs = (
+        [Tensor(f"real {t.name}", t.shape, real) for t in side] for side in (graph.inputs, graph.outputs)
+    )
     graph.operators[:0] = [Operator("QUANTIZE", [a], [b]) for a, b in zip(inputs, graph.inputs, strict=True)]
     graph.operators += [Operator("DEQUANTIZE", [a], [b]) for a, b in zip(graph.outputs, outputs, strict=True)]
     graph.inputs, graph.outputs = inputs, outputs

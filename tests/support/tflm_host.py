@@ -61,8 +61,7 @@ def in_child(function, *arguments):
             for number in (signal.SIGABRT, signal.SIGSEGV, signal.SIGFPE, signal.SIGBUS, signal.SIGILL):
                 signal.signal(number, signal.SIG_DFL)
             signal.setitimer(signal.ITIMER_VIRTUAL, 2)
-            if not os.environ.get("SHOW_KERNEL_ERRORS"):
-                os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             with os.fdopen(writer, "wb") as pipe:
                 pickle.dump(function(*arguments), pipe)
         finally:
@@ -150,6 +149,8 @@ def _compile(root, library):
 
 def try_operator(operator, runtimes):
     """For each runtime: True if it gives LiteRT's outputs, None if it runs but LiteRT does not, and otherwise False."""
+    if not runtimes:
+        return []
     computed, inputs = inputs_for(operator)
     model = write_model(Model([Graph(computed, operator.outputs, [operator])]))
     results = [in_child(runtime, model, inputs, operator.outputs) for runtime in runtimes]

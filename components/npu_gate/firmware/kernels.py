@@ -22,8 +22,9 @@ _INDEX = "(int32|int64)"
 _ROWS: tuple[tuple[str, str, str, str], ...] = (
     ("CEIL COS EXP FLOOR L2_POOL_2D LOG NEG ROUND SIN SQRT SQUARE", "T -> T", "float32", ""),
     ("ELU HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX DEPTH_TO_SPACE SPACE_TO_DEPTH", "T -> T", "float32 int8", ""),
-    ("ABS LEAKY_RELU LOGISTIC RELU6 RSQRT SOFTMAX TANH", "T -> T", "float32 int8 int16", ""),
+    ("ABS LEAKY_RELU LOGISTIC RELU6 SOFTMAX TANH", "T -> T", "float32 int8 int16", ""),
     ("AVERAGE_POOL_2D MAX_POOL_2D", "T -> T", "float32 int8 int16", ""),
+    ("RSQRT", "T -> T", "float32 int8", ""),
     ("RELU", "T -> T", "float32 int8", "int16"),
     ("SOFTMAX", "int8 -> T", "int16", ""),
     ("LOGICAL_NOT", "T -> T", "bool", ""),

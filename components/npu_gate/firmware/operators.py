@@ -95,7 +95,7 @@ class Resolver:
 
     def lists(self, label: str) -> bool:
         """Whether the operator is named, with or without a type."""
-        return any(name.partition(":")[0] in _spellings(label) for name in self._names)
+        return any(_spellings(label) & {name, name.rpartition(":")[0]} for name in self._names)
 
     def registers(self, label: str) -> bool:
         return "all" in self._names or self.lists(label)

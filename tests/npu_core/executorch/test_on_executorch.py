@@ -96,7 +96,9 @@ def test_a_view_shares_its_sources_memory():
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u85-256"])
-@pytest.mark.parametrize("model", [two_in_two_out(), with_float_edges(two_in_two_out(1)), two_delegates()], ids=range(3))
+@pytest.mark.parametrize(
+    "model", [two_in_two_out(), with_float_edges(two_in_two_out(1)), two_delegates()], ids=range(3)
+)
 def test_executorch_gives_the_models_outputs_from_our_file(model, target):
     pte, inputs = write_program(lowered(model, target)), probes_for(read_model(model).graph, 1)
     got = run_program(pte, [values[0] for values in inputs], view_of(pte).cache_bytes)
@@ -119,6 +121,7 @@ def test_our_view_of_eleven_delegates_agrees_with_its_runtime():
         return KernelCall(call.name.replace("cortex_m", "quantized_decomposed"), arguments)
 
     program = read_program(corpus_file("pytorch/arm_mobilenet_v2_partitioned.pte").read_bytes())
-    (theirs,), (ours,) = both_ways(write_program(replace(program, instructions=tuple(map(portable, program.instructions)))))
-    print("LARGEST", np.abs(theirs - ours).max())
+    (theirs,), (ours,) = both_ways(
+        write_program(replace(program, instructions=tuple(map(portable, program.instructions))))
+    )
     assert np.array_equal(theirs, ours)

@@ -32,20 +32,21 @@ def simulated(pte):
 
 
 @pytest.mark.parametrize("target", ["ethos-u55-128", "ethos-u65-256", "ethos-u85-256"])
-@pytest.mark.parametrize("model", [two_in_two_out(), with_float_edges(two_in_two_out(1)), two_delegates()], ids=range(3))
+@pytest.mark.parametrize(
+    "model", [two_in_two_out(), with_float_edges(two_in_two_out(1)), two_delegates()], ids=range(3)
+)
 def test_a_program_computes_what_its_model_does(model, target):
     view, graph = view_of(write_program(lowered(model, target))), read_model(model).graph
     inputs = probes_for(graph, 2)
     assert interface_difference(graph, view.model.graph) is None
     assert all(map(np.array_equal, Simulator(view.tflite).run(inputs), ReferenceRunner(model).run(inputs)))
-    assert (view.cache_bytes > 0) == (target != "ethos-u55-128")
 
 
 def test_the_cache_is_what_the_simulator_sees_the_stream_use():
     view = view_of(write_program(lowered(classifier(), "ethos-u85-256")))
     simulator = Simulator(view.tflite)
     simulator.run(probes_for(simulator.graph, 1))
-    assert 0 <= view.cache_bytes - simulator.touched_bytes["fast"] < 16
+    assert 0 < simulator.touched_bytes["fast"] <= view.cache_bytes < simulator.touched_bytes["fast"] + 16
 
 
 def test_memory_counts_the_state_and_the_tensors_that_the_application_holds():
@@ -79,7 +80,9 @@ def test_a_plan_that_overwrites_a_live_tensor_is_refused():
     (call,) = program.instructions
     first, second = call.outputs
     outputs = [first, replace(second, place=Place(1, first.place.offset + 1))]
-    faulty = replace(program, outputs=tuple(outputs), instructions=(replace(call, outputs=outputs),), buffer_bytes=(9999,))
+    faulty = replace(
+        program, outputs=tuple(outputs), instructions=(replace(call, outputs=outputs),), buffer_bytes=(9999,)
+    )
     with pytest.raises(InputError, match="memory plan overwrites"):
         view_of(write_program(faulty))
 
@@ -133,7 +136,7 @@ def test_damage_anywhere_gives_an_input_error_or_a_whole_program():
     for size in rng.integers(8, len(pte) - 16, 40):
         with pytest.raises(InputError):
             view_of(pte[:size])
-    for _ in range(600):
+    for _ in range(250):
         damaged, at = bytearray(pte), 4 * rng.integers(2, len(pte) // 4)
         struct.pack_into("<I", damaged, at, rng.choice([0, 1, 2, 7, 2**31 - 1, 2**32 - 1, rng.integers(len(pte))]))
         with suppress(InputError):

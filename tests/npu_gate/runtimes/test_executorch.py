@@ -82,14 +82,28 @@ def test_a_given_pte_is_measured_on_labelled_data_and_kept_byte_for_byte(tmp_pat
     report = given(lowered(), tmp_path / "out", evaluation=tmp_path / "data.npz", task="classify", min_accuracy=50)
     assert (report.passed, report.figures.accuracy, report.verification.status) == (True, 100, "checked")
     assert (tmp_path / "out/model.pte").read_bytes() == write_program(lowered())
-    assert not list(tmp_path.glob("out/*.tflite")) and main(["gate", str(tmp_path / "out"), "--target", "corstone-300"]) == 0
+    assert (
+        not list(tmp_path.glob("out/*.tflite"))
+        and main(["gate", str(tmp_path / "out"), "--target", "corstone-300"]) == 0
+    )
 
 
 def test_a_pte_is_simulated_from_the_command_line(tmp_path):
     (tmp_path / "a.pte").write_bytes(write_program(lowered()))
     (inputs,) = probes_for(read_model(classifier()).graph, 2)
     np.savez(tmp_path / "in.npz", input_0=inputs)
-    assert main(["simulate", *(f"{flag}{tmp_path / name}" for flag, name in (("", "a.pte"), ("--input=", "in.npz"), ("--output=", "out.npz")))]) == 0
+    assert (
+        main(
+            [
+                "simulate",
+                *(
+                    f"{flag}{tmp_path / name}"
+                    for flag, name in (("", "a.pte"), ("--input=", "in.npz"), ("--output=", "out.npz"))
+                ),
+            ]
+        )
+        == 0
+    )
     assert np.array_equal(np.load(tmp_path / "out.npz")["output_0"], ReferenceRunner(classifier()).run([inputs])[0])
 
 
@@ -155,7 +169,8 @@ def test_the_bundle_builds_and_passes_its_golden_test_on_executorch(case, tmp_pa
         add_subdirectory(firmware)
         add_library(application SHARED application.c)
         target_link_libraries(application PRIVATE {case}_bundle)""")
-    (tmp_path / "application.c").write_text("""
+    (tmp_path / "application.c").write_text(
+        """
         #include "X_golden.h"
         #include "X_runner.h"
         int self_test(void) {
@@ -167,7 +182,8 @@ def test_the_bundle_builds_and_passes_its_golden_test_on_executorch(case, tmp_pa
                 wrong = X_invoke() || X_golden_mismatches(outputs, 0);
             }
             return wrong;
-        }""".replace("X", case))
+        }""".replace("X", case)
+    )
     for command in (["-S", ".", "-B", "build"], ["--build", "build"]):
         subprocess.run(["cmake", *command], cwd=tmp_path, check=True)
     assert ctypes.CDLL(str(tmp_path / "build/libapplication.so")).self_test() == 0
