@@ -17,7 +17,7 @@ ODD_TYPES = ("raw int8", "raw int16", "offset int16")
 INDICES = ("int32", "int64", "int16")
 RANKS = (0, 1, 2, 3, 4, 5, 6, 7)
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
-_SCALES = {"int8": (1 / 32, -3), "uint8": (1 / 32, 125), "int16": (1 / 4096, 0), "offset int16": (1 / 4096, 900)}
+_SCALES = {"scaled int32": (2**-16, 0), "int8": (1 / 32, -3), "uint8": (1 / 32, 125), "int16": (1 / 4096, 0), "offset int16": (1 / 4096, 900)}
 
 
 def tensor(kind, shape, scale=None, zero_point=None):
@@ -472,6 +472,9 @@ def examples():
             lambda i: op("BROADCAST_ARGS", [index([2, 1], i, False), index([3], i)], tensor(f"raw {i}", (2,))), i
         )
     yield from (partial(image, "SPACE_TO_BATCH_ND", t, pad=1) for t in ("float32", "int8"))
+    yield partial(binary, "ADD", "float32", activation=TANH)
+    yield partial(binary, "ADD", "scaled int32")
+    yield partial(unary, "SOFTMAX", "int8", out="int16", scale=2**-15)
     yield from _signal_examples()
 
 

@@ -95,7 +95,7 @@ def _macros(shipment: Shipment, program: Program, report: Report, pool_start: in
             "MEMORY_MODE": c_string(target.memory_mode),
         },
         "The CPU kernels to link, as EXECUTORCH_SELECT_OPS_LIST takes them.": {"KERNELS": c_string(kernels)},
-        f"The arena goes in {target.arena}, the program in {target.constants}. The next three are parts of the arena.": {
+        f"The arena goes in {target.arena}, the program in {target.constants}. The arena has three parts.": {
             "ARENA_SIZE": memory.arena_bytes,
             "SCRATCH_SIZE": memory.tensor_bytes,
             "PLANNED_SIZE": pool_start - memory.tensor_bytes,

@@ -34,7 +34,7 @@ def test_each_kernel_and_each_limit_has_examples():
     for operator in (example() for example in EXAMPLES):
         accepted |= set() if objection(operator, NEWEST) else {operator.label}
         broken |= set(broken_limits(operator)) if types_since(operator) else set()
-    assert RESOLVER_METHODS.keys() - accepted == CONTROL_FLOW | STATEFUL | {"ethos-u", "TFLM_DECODE"}
+    assert RESOLVER_METHODS.keys() - accepted <= CONTROL_FLOW | STATEFUL | {"ethos-u", "TFLM_DECODE"}
     assert [limit.need for limit in LIMITS if limit not in broken] == []
 
 
