@@ -33,7 +33,10 @@ _COMPILING = threading.Lock()
 
 @dataclass(frozen=True)
 class Kernel:
-    """`run` takes the addresses, then the counts, and releases the GIL. `origins` and `out` cover whole tiles."""
+    """The machine code of one variant of the loop.
+
+    `run` takes the addresses, then the counts, and releases the GIL. `origins` and `out` cover whole tiles.
+    """
 
     run: Callable[..., None]
     tile_pixels: int
@@ -45,6 +48,8 @@ def _lanes(element: Any, count: int = LANES) -> Any:
 
 
 class _Writer:
+    """Writes the loop in LLVM's intermediate representation."""
+
     def __init__(self, module: Any, depthwise: bool, requantise: bool, tile_pixels: int) -> None:
         signature = ir.FunctionType(ir.VoidType(), [_I8.as_pointer()] * len(_ADDRESSES) + [_I64] * len(_COUNTS))
         function = ir.Function(module, signature, "convolve")
@@ -74,7 +79,10 @@ class _Writer:
 
     @contextmanager
     def _loop(self, count: Any, initial: list[Any] | None = None) -> Iterator[tuple[Any, list[Any]]]:
-        """Runs at least once. The body replaces the items of the list that it is given, to carry them round."""
+        """A counted loop.
+
+        Runs at least once. The body replaces the items of the list that it is given, to carry them round.
+        """
         code = self.code
         entry, body, after = code.block, code.append_basic_block(), code.append_basic_block()
         code.branch(body)

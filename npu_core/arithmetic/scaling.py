@@ -15,6 +15,8 @@ MULTIPLIER_BITS = 31
 
 
 class Rounding(enum.Enum):
+    """The ways in which the bits that a shift drops can be rounded."""
+
     DOUBLE = "twice: halves up at the first shift, then away from zero, as in TensorFlow Lite"
     DOUBLE_UP = "twice, halves up each time"
     NATURAL = "halves up"

@@ -14,7 +14,10 @@ Pair = tuple[int, int]
 
 @dataclass(frozen=True)
 class Window:
-    """Pairs are (y, x). The first window starts `before` the image, and all that lies outside the image is padding."""
+    """The taps of a sliding window, with explicit padding, as the NPU's registers give them.
+
+    Pairs are (y, x). The first window starts `before` the image, and all that lies outside the image is padding.
+    """
 
     kernel: Pair = (1, 1)
     stride: Pair = (1, 1)

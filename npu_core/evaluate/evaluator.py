@@ -24,6 +24,8 @@ class _ShapeChangedError(Exception):
 
 @dataclass(frozen=True)
 class _Prepared:
+    """An operator with the function that runs it."""
+
     operator: Operator
     run: Callable[[int, Sequence[Array]], list[Array]]
     is_quick: bool
@@ -37,7 +39,9 @@ def _prepare(operator: Operator) -> _Prepared:
 
 
 class Evaluator:
-    """Gives the same bytes as `ReferenceRunner`. Arrays have a leading sample axis before the tensor's full shape.
+    """A quick runner of a model on many samples.
+
+    Gives the same bytes as `ReferenceRunner`. Arrays have a leading sample axis before the tensor's full shape.
 
     A model with state or control flow runs whole on the reference kernels. An operator is prepared when it is first
     needed, so a `Model` that was passed in must not change afterwards.

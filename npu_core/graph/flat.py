@@ -15,6 +15,8 @@ _WORD = struct.Struct("<i")
 
 
 class Piece(NamedTuple):
+    """A serialised flatbuffer object, with all that it points to."""
+
     data: bytes
     entry: int
     """Where, within `data`, an offset to this piece points."""

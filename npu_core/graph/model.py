@@ -24,7 +24,7 @@ def layer_name(tensor_name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Quantisation:
-    """real = scale × (stored − zero point), for the whole tensor or for each index along `axis`."""
+    """An affine quantisation, real = scale × (stored − zero point), for a tensor or each index along its `axis`."""
 
     scales: NDArray[np.float32]
     zero_points: NDArray[np.int64]
@@ -117,14 +117,14 @@ class Tensor:
 
     @property
     def values(self) -> Array:
-        """`data`, of a tensor that is known to have some."""
+        """The data of a tensor that is known to be a constant."""
         if self.data is None:
             raise ValueError(f"{self!r} is not a constant")
         return self.data
 
     @property
     def q(self) -> Quantisation:
-        """`quantisation`, of a tensor that is known to be quantised."""
+        """The quantisation of a tensor that is known to have one."""
         if self.quantisation is None:
             raise ValueError(f"{self!r} is not quantised")
         return self.quantisation
@@ -159,6 +159,8 @@ ABSENT: Tensor = _Absent("", (0,), np.dtype(np.int8))
 
 @dataclass(eq=False, repr=False)
 class Operator:
+    """One step of the graph."""
+
     kind: str
     """A name from the schema's BuiltinOperator, such as "CONV_2D"; "CUSTOM"; or "BUILTIN_<number>" if it is newer."""
     inputs: list[Tensor]
@@ -206,6 +208,8 @@ class Operator:
 
 @dataclass(eq=False)
 class Graph:
+    """A subgraph, with its operators in the order in which they run."""
+
     inputs: list[Tensor]
     outputs: list[Tensor]
     operators: list[Operator]
@@ -296,6 +300,8 @@ class Signature:
 
 @dataclass(eq=False)
 class Model:
+    """The contents of a .tflite file."""
+
     subgraphs: list[Graph]
     signatures: list[Signature] = field(default_factory=list)
     metadata: dict[str, bytes] = field(default_factory=dict)

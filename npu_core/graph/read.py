@@ -61,7 +61,7 @@ def _model(stored: Any, data: bytes) -> Model:
 
 
 def _outside(data: bytes, offset: int, size: int) -> Array:
-    """Large files keep their buffers after the flatbuffer."""
+    """A buffer that lies after the flatbuffer, as in large files."""
     return np.frombuffer(data, np.uint8, size, offset)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from npu_core.graph.detection import with_cleared_detections
 from npu_core.graph.model import Array
 from npu_core.graph.read import read_model
 from npu_core.graph.softmax_guard import with_safe_softmax
@@ -13,7 +14,7 @@ from npu_core.support.errors import InputError
 
 
 class ReferenceRunner:
-    """Arrays in and out have a leading sample axis before the tensor's full shape.
+    """A model on LiteRT. Arrays in and out have a leading sample axis before the tensor's full shape.
 
     A model's variables carry over from one sample to the next, as they do on a board, and start afresh with each `run`.
     `optimised` takes LiteRT's fast kernels, which suit float models but may round integers differently.
@@ -21,7 +22,7 @@ class ReferenceRunner:
 
     def __init__(self, model: bytes, *, keep_intermediates: bool = False, optimised: bool = False) -> None:
         self._keep, self._optimised = keep_intermediates, optimised
-        self._model = model if optimised else with_safe_softmax(model)
+        self._model = with_cleared_detections(model if optimised else with_safe_softmax(model))
         try:
             self._interpreter = self._open()
         except InputError:
@@ -48,7 +49,7 @@ class ReferenceRunner:
         return interpreter
 
     def shapes(self, count: int) -> list[tuple[int, ...]]:
-        """Of the first `count` tensors, as the kernels have worked them out."""
+        """The shapes of the first `count` tensors, as the kernels have worked them out."""
         found = {detail["index"]: tuple(detail["shape"].tolist()) for detail in self._interpreter.get_tensor_details()}
         return [found.get(index, ()) for index in range(count)]
 

@@ -6,7 +6,8 @@
 
 import numpy as np
 
-from npu_core.graph.model import Operator, Tensor
+from npu_core.graph.builder import Emitter
+from npu_core.graph.model import Operator
 from npu_core.graph.options import make_options
 from npu_core.graph.read import read_model
 from npu_core.graph.write import write_model
@@ -35,26 +36,15 @@ def _replacement(softmax: Operator) -> list[Operator]:
     too_fine = always_flat or step * 2**_MULTIPLIER_BITS <= 1
     if not too_fine and x.shape[-1] < _FLAT_SUM:
         return []
-    real, shares = (x.derive(name, dtype=np.float32, quantisation=None, data=None) for name in ("real", "shares"))
-    in_float = [Operator("DEQUANTIZE", [x], [real]), Operator("SOFTMAX", [real], [shares], softmax.options)]
+    out, limits = Emitter(y), np.iinfo(x.dtype)
+    shares = out.unary("SOFTMAX", out.add("DEQUANTIZE", [x], out.tensor(x, dtype=np.float32)), softmax.options)
     if too_fine:
-        return [*in_float, Operator("QUANTIZE", [shares], [y])]
-    largest = shares.derive("largest", shape=(*x.shape[:-1], 1))
-    flat = largest.derive("flat", dtype=bool)
-    steep, result = x.derive("steep", data=None), y.derive("unguarded")
-    limits = np.iinfo(x.dtype)
-    spike = x.derive("spike", data=np.where(np.arange(x.shape[-1]), limits.min, limits.max).astype(x.dtype))
-    zero = y.derive("zero", data=np.array([y.q.zero_point], y.dtype))
-    return [
-        *in_float,
-        Operator(
-            "REDUCE_MAX",
-            [shares, Tensor.constant("", [-1], np.int32)],
-            [largest],
-            make_options("Reducer", keepDims=True),
-        ),
-        Operator("LESS", [largest, Tensor.constant("", [1 / _FLAT_SUM], np.float32)], [flat]),
-        Operator("SELECT_V2", [flat, spike, x], [steep]),
-        softmax.like([steep], [result]),
-        Operator("SELECT_V2", [flat, zero, result], [y]),
-    ]
+        out.add("QUANTIZE", [shares], y)
+        return out.operators
+    largest = out.tensor(shares, (*x.shape[:-1], 1))
+    out.add("REDUCE_MAX", [shares, out.constant([-1])], largest, make_options("Reducer", keepDims=True))
+    flat = out.add("LESS", [largest, out.constant([1 / _FLAT_SUM], np.float32)], out.tensor(largest, dtype=bool))
+    spike = out.constant(np.where(np.arange(x.shape[-1]), limits.min, limits.max), x.dtype, x.q)
+    result = out.repeat(softmax, [out.add("SELECT_V2", [flat, spike, x], out.tensor(x))], y.shape)
+    out.add("SELECT_V2", [flat, out.constant([y.q.zero_point], y.dtype, y.q), result], y)
+    return out.operators

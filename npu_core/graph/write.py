@@ -60,7 +60,7 @@ class _Writer:
         return finish(root, FILE_IDENTIFIER)
 
     def buffer(self, data: Array | None) -> int:
-        """Tensors whose arrays are the same memory share a buffer."""
+        """The index of the buffer that holds `data`. Tensors whose arrays are the same memory share one."""
         if data is None:
             return 0
         layout = () if data.flags.c_contiguous else (data.shape, data.strides)

@@ -6,7 +6,11 @@ Every pass is exact: the result gives the same outputs on the reference kernels.
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from npu_core.graph import Model, read_model, write_model
+from npu_core.graph.compare import probes_for
+from npu_core.graph.reference import ReferenceRunner
 from npu_core.graph.validate import validate
 from npu_core.normalise.constant_outputs import compute_constant_outputs
 from npu_core.normalise.detection import complete_postprocessing
@@ -16,6 +20,7 @@ from npu_core.normalise.loops import Inliner
 from npu_core.normalise.operands import narrow_indices, split_concatenations
 from npu_core.normalise.signatures import drop_unused_subgraphs, select_signature
 from npu_core.normalise.tensor_lists import simplify_lists
+from npu_core.support.errors import InputError, ToolError
 
 __all__ = ["Normalised", "normalise"]
 
@@ -28,17 +33,33 @@ class Normalised:
     changes: tuple[str, ...] = ()
 
 
-def normalise(data: bytes, signature: str | None = None) -> Normalised:
+def normalise(data: bytes, signature: str | None = None, *, check: bool = False) -> Normalised:
     """The same bytes if there is nothing to change. `signature` chooses among several.
 
-    It runs single operators on LiteRT, so a file from outside must pass `smoke_test` first.
+    It runs single operators on LiteRT, so a file from outside must pass `smoke_test` first. With `check`, the result
+    is also run beside the model that it came from.
     """
     model = read_model(data)
     chosen = select_signature(model, signature)
     validate(model)
     check_input_shapes(model.graph)
-    changes = (*filter(None, [chosen]), *_passes(model))
-    return Normalised(write_model(model) if changes else data, changes)
+    before = write_model(model) if chosen else data
+    changes = tuple(_passes(model))
+    after = write_model(model) if changes else before
+    if check and changes:
+        _check_outputs(before, after)
+    return Normalised(after, (chosen, *changes) if chosen else changes)
+
+
+def _check_outputs(before: bytes, after: bytes) -> None:
+    inputs = probes_for(read_model(after).graph, count=1)
+    try:
+        expected = ReferenceRunner(before).run(inputs)
+    except InputError:
+        return  # a custom operator, for instance
+    for index, (old, new) in enumerate(zip(expected, ReferenceRunner(after).run(inputs), strict=True)):
+        if old.tobytes() != new.tobytes() and not np.array_equal(old.ravel(), new.ravel(), equal_nan=True):
+            raise ToolError(f"Making the model static changed its output {index}. That is a fault of npu-gate's.")
 
 
 def _passes(model: Model) -> Iterator[str]:

@@ -27,6 +27,8 @@ def simplify_lists(graph: Graph, dynamic: Set[Tensor]) -> None:
 
 
 class _Lists:
+    """Takes a graph's operators in order, and writes each that cuts or joins in terms of the pieces."""
+
     def __init__(self) -> None:
         self.out = Emitter()
         self._parts: dict[Tensor, tuple[int, list[Tensor]]] = {}
@@ -40,12 +42,12 @@ class _Lists:
             return
         axis, parts = found
         joined = self.out.concatenate(parts, axis)
-        self.out.write_to(joined, operator.output) if len(parts) > 1 else self._copy(joined, operator.output)
+        if len(parts) > 1:
+            self.out.write_to(joined, operator.output)
+        else:  # other operators may read the one part, so it cannot give way to the output
+            self.out.add("RESHAPE", [joined, self.out.constant(operator.output.shape)], operator.output)
         if joined.shape == operator.output.shape:
             self._parts[operator.output] = found
-
-    def _copy(self, source: Tensor, result: Tensor) -> None:
-        self.out.add("RESHAPE", [source, self.out.constant(result.shape)], result)
 
     def _as_parts(self, operator: Operator) -> tuple[int, list[Tensor]] | None:
         if len(operator.outputs) != 1 or not operator.inputs or not operator.output.size:

@@ -16,7 +16,10 @@ _FRACTION_BITS = {"table": 7, "tanh": 8, "sigmoid": 9}
 
 
 def activate(values: Array, activation: Activation, table: bytes | None, dtype: np.dtype[Any]) -> Array:
-    """`values` have been clipped if they index a table. Tanh and sigmoid take wider values, of 1/12288 a step."""
+    """The activation function of the output unit: a lookup table, tanh or sigmoid.
+
+    `values` have been clipped if they index a table. Tanh and sigmoid take wider values, of 1/12288 a step.
+    """
     if activation.function != "table":
         return _sigmoid_or_tanh(values, activation.function, table)
     assert table is not None
@@ -31,14 +34,20 @@ def activate(values: Array, activation: Activation, table: bytes | None, dtype: 
 
 
 def _interpolate(table: bytes, segment: Array, fraction: Array, bits: int) -> Array:
-    """Each segment is a 16-bit base and a 16-bit slope. The result keeps the fraction's bits."""
+    """A lookup in a table of line segments.
+
+    Each segment is a 16-bit base and a 16-bit slope. The result keeps the fraction's bits.
+    """
     base, slope = np.frombuffer(table, "<i2").reshape(_SEGMENTS, 2).T.astype(np.int64)
     exact: Array = (base.take(segment) << bits) + slope.take(segment) * fraction
     return exact
 
 
 def _sigmoid_or_tanh(values: Array, function: str, table: bytes | None) -> Array:
-    """Both read a table of sigmoid − ½, since tanh(x) = 2 sigmoid(2x) − 1. Halves round away from the centre."""
+    """The hardware's built-in sigmoid or tanh.
+
+    Both read a table of sigmoid − ½, since tanh(x) = 2 sigmoid(2x) − 1. Halves round away from the centre.
+    """
     bits, negative = _FRACTION_BITS[function], values < 0
     limit = (_SEGMENTS // 2 << bits) - 1
     position = np.clip(values, -limit, limit) + limit + 1

@@ -32,7 +32,10 @@ def initial_value(variable: Tensor) -> Array:
 
 
 class Arena:
-    """Tensors in the file's memory plan share one memory, so one that is overwritten too early gives wrong outputs."""
+    """The memories of a compiled model, and the place of each tensor in them.
+
+    Tensors in the file's memory plan share one memory, so one that is overwritten too early gives wrong outputs.
+    """
 
     def __init__(self, compiled: CompiledModel) -> None:
         # Where there is a separate cache, the driver points region 2 at it, whatever the plan says.
@@ -90,7 +93,10 @@ class Arena:
         return {**regions, INTERNAL_REGION: Region(internal, 0, internal.size)}
 
     def check_plan(self, graph: Graph) -> None:
-        """Tensors that are needed at the same time may be one and the same, but may not overlap in part."""
+        """Check the memory plan of one subgraph.
+
+        Tensors that are needed at the same time may be one and the same, but may not overlap in part.
+        """
         last_use = {tensor: index for index, operator in enumerate(graph.operators) for tensor in operator.inputs}
         last_use |= dict.fromkeys(graph.outputs, len(graph.operators))
         live = list(graph.inputs)
@@ -107,7 +113,7 @@ class Arena:
                     )
 
     def reset(self, samples: int) -> None:
-        """As after loading the model: nothing is written but the variables."""
+        """Return to the state after loading the model, in which only the variables are written."""
         self._samples = samples
         for memory in self._memories:
             memory.clear(samples)

@@ -18,6 +18,8 @@ _U85_MACS_PER_MICROBLOCK_CELL = 8
 
 
 class Constants:
+    """The decoded weights and scales of one NPU's streams."""
+
     def __init__(self, config: Npu) -> None:
         self._config = config
         self._weights: dict[object, Array] = {}

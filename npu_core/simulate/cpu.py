@@ -18,7 +18,10 @@ from npu_core.support.errors import InputError
 
 
 class Kernel(Protocol):
-    """`run` maps the values of `reads` to those of `writes`. State passes through both, so the caller keeps it."""
+    """The code of one operator.
+
+    `run` maps the values of `reads` to those of `writes`. State passes through both, so the caller keeps it.
+    """
 
     reads: list[Tensor]
     writes: list[Tensor]

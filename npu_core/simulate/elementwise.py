@@ -70,7 +70,10 @@ def _centred(values: Array, feature_map: FeatureMap) -> Array:
 
 
 def _output_scale(operation: Compute, family: Family) -> Scale:
-    """With 32-bit operands the result is only shifted: on U85 that of a product, on U55 and U65 any."""
+    """The scale that an elementwise result gets.
+
+    With 32-bit operands the result is only shifted: on U85 that of a product, on U55 and U65 any.
+    """
     if operation.ifm.bits == 32 and (operation.mode == "mul" or family is not Family.U85):
         return operation.scale._replace(multiplier=1)
     return operation.scale

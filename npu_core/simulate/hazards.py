@@ -19,13 +19,18 @@ _OUTSTANDING_COMPUTES = 2
 
 
 class Footprint(NamedTuple):
+    """The bytes that an operation or a transfer reads and writes."""
+
     offset: int
     reads: Sequence[Extent]
     writes: Sequence[Extent]
 
 
 class InFlight:
-    """A full queue stalls the stream until its oldest entry is done. A U85 chain is one entry."""
+    """The operations and transfers that may still be running.
+
+    A full queue stalls the stream until its oldest entry is done. A U85 chain is one entry.
+    """
 
     def __init__(self, config: Npu) -> None:
         self._transfers: deque[Footprint] = deque(maxlen=config.outstanding_dmas)

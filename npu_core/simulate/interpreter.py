@@ -19,7 +19,9 @@ _IN_SEQUENCE = frozenset({"VAR_HANDLE", "CALL_ONCE"})
 
 
 class Interpreter(ABC):
-    """Arrays in and out have a leading sample axis before the tensor's full shape.
+    """The base of the interpreters of compiled and of uncompiled models.
+
+    Arrays in and out have a leading sample axis before the tensor's full shape.
 
     A model's variables carry over from one sample to the next, as they do on a board, and start afresh with each `run`.
     With `stand_ins`, each custom operator gives way to a `StandIn`. A subclass says where tensors are kept.

@@ -14,7 +14,10 @@ from npu_core.simulate.errors import Fault, SamplesDiverge
 
 
 class Memory:
-    """`data` has a row for each sample; constants have one row for all. Every sample writes the same addresses."""
+    """One memory, for a batch of samples.
+
+    `data` has a row for each sample; constants have one row for all. Every sample writes the same addresses.
+    """
 
     def __init__(self, name: str, size: int, constants: Array | None = None) -> None:
         self.name, self.size = name, size
@@ -105,7 +108,7 @@ class Region:
         *,
         writes: bool = False,
     ) -> Extent:
-        """Every access is made through here, so none can leave its region."""
+        """The bytes of one access. Every access is made through here, so none can leave its region."""
         low, high = address, address + run
         for count, stride in zip(counts, strides, strict=True):
             if stride < 0:

@@ -160,7 +160,7 @@ class StreamRunner:
 
 
 def _multiply_matrices(operation: Compute, x: Array, weights: Array | None) -> Array:
-    """U85 takes the second input's rows as the weights of the output channels."""
+    """A matrix product on U85, which takes the second input's rows as the weights of the output channels."""
     assert weights is not None and operation.ifm2 is not None
     if x.shape[1:3] != operation.shape[:2] or operation.ifm.bits > 16 or operation.ifm2.bits > 16:
         raise Unsupported("it multiplies matrices under a kernel, or of 32-bit values")

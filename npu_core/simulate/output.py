@@ -18,7 +18,10 @@ from npu_core.weights.codec import Scales
 
 
 def apply_scale(values: Array, scale: Scale, channels: Scales | None = None) -> Array:
-    """`channels` gives each channel a bias, multiplier and shift in place of those of `scale`."""
+    """The values after a multiplication and a rounding shift.
+
+    `channels` gives each channel a bias, multiplier and shift in place of those of `scale`.
+    """
     multiplier: ArrayLike = scale.multiplier
     shift: ArrayLike = scale.shift
     if channels is not None:
@@ -37,6 +40,8 @@ def apply_scale(values: Array, scale: Scale, channels: Scales | None = None) -> 
 
 @dataclass(frozen=True)
 class OutputUnit:
+    """The stages that one operation's accumulators pass through on their way out."""
+
     operation: Compute
     channels: Scales | None
     table: bytes | None

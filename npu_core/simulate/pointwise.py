@@ -15,7 +15,10 @@ _LEAST_ELEMENTS = 4096
 
 
 class Tabulator:
-    """Stripes of one layer differ only in their addresses and sizes, so they share a table."""
+    """A cache of elementwise operations as lookup tables.
+
+    Stripes of one layer differ only in their addresses and sizes, so they share a table.
+    """
 
     def __init__(self) -> None:
         self._tables: dict[object, Array] = {}

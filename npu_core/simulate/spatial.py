@@ -59,7 +59,10 @@ def _argmax(operation: Compute, x: Array) -> Array:
 
 
 def resize(operation: Compute, x: Array) -> Array:
-    """Bilinear weights are whole numbers that add up to the product of the numerators, which the shift removes."""
+    """The resize operation of U85.
+
+    Bilinear weights are whole numbers that add up to the product of the numerators, which the shift removes.
+    """
     assert operation.resize is not None
     values = np.subtract(x, operation.ifm.zero_point, dtype=np.int64)
     for axis, scaling in enumerate(operation.resize, start=1):

@@ -14,7 +14,10 @@ _INDEX_BYTES = 4
 
 
 def transfer(dma: Dma, space: AddressSpace) -> Footprint:
-    """Transfers are rounded up and include padding, so an unwritten byte may be copied. The copy is unwritten too."""
+    """Carry out a DMA transfer.
+
+    Transfers are rounded up and include padding, so an unwritten byte may be copied. The copy is unwritten too.
+    """
     if not dma.total_bytes:
         raise Fault("it transfers no bytes")
     if dma.index is not None:

@@ -19,7 +19,10 @@ def command_version(executable: str) -> str:
 def compile_with_command(
     executable: str, model: bytes, target: Target, options: VelaOptions, timeout_s: float
 ) -> Build:
-    """Only totals are known this way: the per-layer tables differ from one version to the next."""
+    """A build by a `vela` executable.
+
+    Only totals are known this way: the per-layer tables differ from one version to the next.
+    """
     with tempfile.TemporaryDirectory(prefix="npu-gate-") as name:
         source, ini = Path(name, "model.tosa" if model[4:8] == b"TOSA" else "model.tflite"), Path(name, "vela.ini")
         source.write_bytes(model)

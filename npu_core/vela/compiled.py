@@ -49,6 +49,8 @@ class NpuCall:
 
 @dataclass(frozen=True)
 class CompiledModel:
+    """A compiled file, split into what runs on the NPU and what runs on the CPU."""
+
     model: Model
     calls: tuple[NpuCall, ...]
     cpu_operators: tuple[Operator, ...]

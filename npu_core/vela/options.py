@@ -27,7 +27,10 @@ class VelaOptions:
 
 
 def command_arguments(target: Target, options: VelaOptions, ini_path: str) -> list[str]:
-    """For the `vela` command. `ini_path` holds `System.ini()`, and is used unless the system is one of Arm's."""
+    """The arguments of the `vela` command.
+
+    `ini_path` holds `System.ini()`, and is used unless the system is one of Arm's.
+    """
     system = target.system
     arguments = ["--accelerator-config", target.npu.name, "--config", ARM_CONFIG if system.is_arms else ini_path]
     arguments += ["--system-config", system.system_config, "--memory-mode", system.memory_mode]

@@ -19,7 +19,7 @@ def examine_tflite(data: bytes, context: Context) -> bool:
         validate(model)
         if is_compiled(model):
             return b"compiled"
-        declined = smoke_test(data, lambda given: normalise(given, signature).data)
+        declined = smoke_test(data, lambda given: normalise(given, signature, check=True).data)
         if declined and must_run:
             raise InputError(
                 f"{declined}\nIf the model is sound and TFLM runs it, --no-verify judges it without running it."

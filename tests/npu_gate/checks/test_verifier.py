@@ -75,7 +75,7 @@ def test_the_report_says_what_was_not_done(judge):
     model = with_cpu_operator("CUSTOM", "Mystery")
     candidate = judge.judge(model)
     record = Verifier(model, enabled=True).record(candidate)
-    assert record.status == "not simulated" and "Mystery" in record.summary
+    assert (record.status, record.stood_in) == ("identical", ("Mystery",)) and "Mystery was not run" in record.summary
     assert "turned off" in Verifier(model, enabled=False).record(candidate).summary
 
 
