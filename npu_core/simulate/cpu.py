@@ -32,7 +32,7 @@ class Kernel(Protocol):
 def cpu_kernel(operator: Operator) -> Kernel:
     """The kernel that gives what TFLM gives."""
     function = micro_kernel(operator)
-    return LiteRtKernel(operator) if function is None else _MicroKernel(operator, function)
+    return LiteRtKernel(operator) if function is None else FunctionKernel(operator, function)
 
 
 class OperatorKernel:
@@ -69,7 +69,9 @@ class LiteRtKernel(OperatorKernel):
         return results
 
 
-class _MicroKernel(OperatorKernel):
+class FunctionKernel(OperatorKernel):
+    """An operator on one of our own kernels."""
+
     def __init__(self, operator: Operator, function: MicroKernel) -> None:
         super().__init__(operator)
         self._function = function

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from npu_core.arithmetic import Rounding, narrow_multiplier, quantise_multiplier, rescale
 from npu_core.evaluate.layers import output_range
@@ -27,6 +28,7 @@ LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _INT16 = (-(2**15), 2**15 - 1)
 _GATE_EXPONENT = -12  # the gates' sums are Q3.12
 _UNIT_SCALE = 2.0**-15  # and their activations Q0.15
+_CONVERTERS_CLIP = 10.0
 _HIDDEN, _CELL = 18, 19
 _LSTM_INPUTS = frozenset({*range(9), *range(12, 16), _HIDDEN, _CELL})
 
@@ -65,15 +67,23 @@ def _fully_connected(operator: Operator, values: Values) -> list[Array]:
 
 
 def _scaled_products(
-    rows: Array, q: Quantisation, weights: Tensor, bias: Tensor | None, output_scale: float, values: Values
+    rows: Array,
+    q: Quantisation,
+    weights: Tensor,
+    bias: Tensor | None,
+    output_scale: float,
+    values: Values,
+    precision: DTypeLike = np.float64,
 ) -> Array:
-    """A matrix product in steps of `output_scale`. Double precision holds these sums exactly."""
+    """A matrix product in steps of `output_scale`. Double precision holds these sums exactly.
+
+    `precision` is that in which the scales of the rows and of the weights are multiplied.
+    """
     matrix = np.subtract(values(weights), weights.q.zero_point, dtype=np.float64).swapaxes(1, 2)
     sums = (np.subtract(rows, q.zero_point, dtype=np.float64) @ matrix).astype(np.int64)
     if bias is not None:
         sums = sums + values(bias).reshape(-1, 1, bias.size)
-    # One scale for the whole tensor is multiplied in single precision.
-    product = weights.q.scales.astype(np.float64 if weights.q.per_channel else np.float32) * q.scales[0]
+    product = weights.q.scales.astype(precision) * q.scales[0]
     multiplier, shift = quantise_multiplier(product.astype(np.float64) / output_scale)
     if rows.dtype == np.int16 and (bias is None or bias.dtype == np.int64):
         return rescale(sums, *narrow_multiplier(multiplier, shift), Rounding.NATURAL)
@@ -95,7 +105,16 @@ def _is_integer_lstm(operator: Operator) -> bool:
     )
 
 
-def _lstm(operator: Operator, values: Values) -> list[Array]:
+def lstm_as_vela_lowers_it(operator: Operator, values: Values) -> list[Array]:
+    """TFLM's LSTM, but with multipliers in single precision, and without the clip that the converter adds.
+
+    Vela ignores every clip of the cell state. That is harmless only for the converter's, which Keras does not have.
+    """
+    clip = 0.0 if operator.options.cellClip == _CONVERTERS_CLIP else operator.options.cellClip
+    return _lstm(operator.like(operator.inputs, operator.outputs, cellClip=clip), values, np.float32)
+
+
+def _lstm(operator: Operator, values: Values, precision: DTypeLike = np.float64) -> list[Array]:
     inputs, options = operator.inputs, operator.options
     source, hidden_state, cell_state = inputs[0], inputs[_HIDDEN], inputs[_CELL]
     x = values(source) if options.timeMajor else values(source).swapaxes(1, 2)  # [samples, time, batch, features]
@@ -105,8 +124,8 @@ def _lstm(operator: Operator, values: Values) -> list[Array]:
 
     def gate(index: int, step: int, kind: str) -> Array:
         scale = 2.0**_GATE_EXPONENT
-        direct = _scaled_products(x[:, step], source.q, inputs[1 + index], inputs[12 + index], scale, values)
-        recurrent = _scaled_products(hidden, hidden_state.q, inputs[5 + index], None, scale, values)
+        direct = _scaled_products(x[:, step], source.q, inputs[1 + index], inputs[12 + index], scale, values, precision)
+        recurrent = _scaled_products(hidden, hidden_state.q, inputs[5 + index], None, scale, values, precision)
         return _activated(kind, _GATE_EXPONENT, _saturated_sum([direct, recurrent]))
 
     outputs = []

@@ -17,9 +17,10 @@ from dataclasses import dataclass, replace
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, read_model, write_model
 from npu_core.graph.operators import MOVES, RESHAPES, STATEFUL, is_pure
 from npu_core.graph.parts import live_after, part_of
-from npu_core.simulate.cpu import Kernel
+from npu_core.simulate.cpu import FunctionKernel, Kernel
 from npu_core.simulate.expected import Expectation
 from npu_core.simulate.lowerings import FUSION, LOWERINGS, OTHER_ROUNDING, is_rounding
+from npu_core.simulate.micro_kernels import LSTM, lstm_as_vela_lowers_it, micro_kernel
 from npu_core.simulate.simulator import Simulator
 from npu_core.simulate.verify import Difference, same_values
 from npu_core.support.errors import NpuGateError
@@ -128,6 +129,9 @@ class Tracer:
         self._values = Expectation(self._model, adapt=self._adapt, pinned=self._pinned).all_values(self._inputs)
 
     def _adapt(self, operator: Operator, kernel: Kernel) -> Kernel:
+        if operator.kind == LSTM and micro_kernel(operator):
+            # Its state makes small differences large, so it is held to an exact model of Vela's lowering instead.
+            return _NpuKernel(operator, kernel, FunctionKernel(operator, lstm_as_vela_lowers_it), self._note)
         alone = self._compiled_alone(operator) if operator.kind in self._on_npu else None
         return kernel if alone is None else _NpuKernel(operator, kernel, alone, self._note)
 
@@ -214,19 +218,25 @@ class _NpuKernel:
     """An operator as the NPU computes it by itself, as long as that is within rounding of its reference kernel."""
 
     def __init__(
-        self, operator: Operator, kernel: Kernel, alone: Simulator, note: Callable[[Operator, Difference], None]
+        self,
+        operator: Operator,
+        kernel: Kernel,
+        alone: Simulator | Kernel,
+        note: Callable[[Operator, Difference], None],
     ) -> None:
         self.reads, self.writes = kernel.reads, kernel.writes
         self._operator, self._kernel, self._alone, self._note = operator, kernel, alone, note
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         operands: Mapping[Tensor, Array] = dict(zip(self.reads, inputs, strict=True))
-        (theirs,), output = self._kernel.run(inputs), self._operator.output
+        theirs, output = self._kernel.run(inputs), self._operator.output
         try:
-            (ours,) = self._alone.run(list(operands.values()))
+            ours = self._alone.run(list(operands.values()))
         except NpuGateError:
-            return [theirs]
-        if same_values([ours], [theirs]) or not is_rounding(self._operator, output, ours, theirs, operands):
-            return [theirs]
-        self._note(self._operator, Difference.between(output.name, ours, theirs))
-        return [ours]
+            return theirs
+        is_model = not isinstance(self._alone, Simulator)
+        if not (is_model or is_rounding(self._operator, output, ours[0], theirs[0], operands)):
+            return theirs
+        if not same_values(ours, theirs):
+            self._note(self._operator, Difference.between(output.name, ours[0], theirs[0]))
+        return ours

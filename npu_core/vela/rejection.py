@@ -32,10 +32,13 @@ class VelaRejection(ChildError, InputError):
         if self.operator_index is None:
             return InputError(str(self))
         operator = read_model(self._model).graph.operators[self.operator_index]
+        remedy = "Replace that layer, or move it into the application."
+        if any(tensor.dtype == bool for tensor in operator.outputs):
+            remedy = "Vela gives no boolean outputs on Ethos-U55 and U65: cast each to an integer in the model."
         given = ", ".join(f"{t.dtype}{list(t.shape)}" for t in operator.inputs if t is not ABSENT)
         return InputError(
             f"Vela cannot compile {operator.label} {operator.layer!r} (operator {self.operator_index}, on {given}). "
-            f"{str(self).rstrip('.')}. Replace that layer, or move it into the application."
+            f"{str(self).rstrip('.')}. {remedy}"
         )
 
     def _is_rejected(self, model: bytes) -> bool:

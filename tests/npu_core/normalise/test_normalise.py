@@ -79,7 +79,7 @@ def test_a_convolution_that_pads_each_phase_is_not_a_dilated_one():
 def test_a_constant_output_reaches_the_application(npu):
     result = static(exports.tiled_anchors())
     checked = verify(result, compiled(result, npu))
-    assert checked.identical and not checked.cpu_operators and np.ptp(checked.outputs[1]) > 50
+    assert checked.identical and not checked.cpu_operators and len(np.unique(checked.outputs[1])) > 50
 
 
 @pytest.mark.parametrize("write", ["slices", "update"])
@@ -140,7 +140,7 @@ def test_detection_postprocessing_gives_the_same_rows_on_every_runner():
 
 
 def test_tflm_runs_the_detection_postprocessing():
-    result = static(exports.detection_head(np.int8))
+    result = static(exports.detection_head())
     inputs = probes_for(read_model(result).graph, 1)
     ours, theirs = ReferenceRunner(result).run(inputs), on_tflm(result, inputs)
     count = int(theirs[3].item())

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from npu_core.graph import ABSENT, Quantisation, read_model, write_model
+from npu_core.graph.compare import probes_for
 from npu_core.graph.options import make_options
 from npu_core.simulate import Simulator, Unsupported
 from npu_core.simulate.equivalence import Equivalence, Standing
@@ -60,6 +61,19 @@ def test_an_lstm_has_no_excuse():
     assert check(model).standing is Standing.AS_TFLM
     wrong = set_register(compiled(model), "OFM_ZERO_POINT", lambda zero: zero ^ 2, -1)
     assert check(model, file=wrong).standing is Standing.FAULTY
+
+
+@pytest.mark.parametrize(("clip", "standing"), [(10.0, Standing.ROUNDED), (0.5, Standing.FAULTY)])
+@pytest.mark.parametrize("npu", ["u55-128", "u85-256"])
+def test_only_the_converters_own_clip_of_the_cell_state_may_be_left_out(clip, standing, npu):
+    model = read_model(fused_lstm(clip=clip))
+    inputs = model.graph.operators[0].inputs
+    for bias in inputs[12:15]:  # the gates stay open, so the cell state of some units grows past the clip
+        bias.data = np.round(np.array([5, 5, 5, 5, 5, 2, 2, 2, 2]) / bias.q.scale).astype(np.int32)
+    inputs[14].data = inputs[14].values // 4
+    model = write_model(model)
+    checker = Equivalence(model, probes_for(read_model(model).graph, 40))
+    assert checker.check(compiled(model, npu), lambda part: compiled(part, npu)).standing is standing
 
 
 @pytest.mark.parametrize("known", [True, False])

@@ -1,4 +1,4 @@
-"""Where TFLM rounds unlike LiteRT, our kernels give the real TFLM's bytes, and so does the NPU."""
+"""Where TFLM rounds unlike LiteRT, our kernels give the real TFLM's bytes."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,6 @@ from npu_core.simulate.verify import same_values
 from tests.support.builder import GraphBuilder
 from tests.support.exports import fused_lstm
 from tests.support.micro import on_tflm
-from tests.support.tampering import compiled
 
 
 def dense(dtype, variant, seed):
@@ -62,5 +61,3 @@ def test_lstm(form):
     inputs = probes_for(read_model(model).graph, 5)
     ours = Simulator(model).run(inputs)
     assert same_values(ours, on_tflm(model, inputs)) and np.ptp(ours[0].astype(int)) > 50
-    for npu in ("u55-128", "u85-256"):
-        assert same_values(ours, Simulator(compiled(model, npu)).run(inputs))

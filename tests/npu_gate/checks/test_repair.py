@@ -12,7 +12,7 @@ from npu_gate.checks.repair import sound_start
 from npu_gate.checks.verifier import Verifier
 from tests.support.builder import GraphBuilder
 from tests.support.chains import LINKS, chain_model
-from tests.support.operators import plain
+from tests.support.operators import build_cases, plain
 
 
 def unsigned_transpose():
@@ -97,12 +97,16 @@ def test_faults_that_the_simulator_finds_get_barriers_one_after_another():
     assert [rewrite.name for rewrite in candidate.rewrites] == ["barrier"] * 2 and not candidate.figures.cpu_operators
 
 
-def test_an_operator_that_crashes_vela_is_named_and_then_left_on_the_cpu():
+def test_an_operator_that_crashes_vela_is_named_and_is_not_worth_a_retry():
     with pytest.raises(VelaRejection) as raised:
-        stock_standing(threshold())
+        repaired(threshold())
     error = raised.value.located()
     assert raised.value.exit_status == error.exit_status == 2 and "LESS 'less_1' (operator 1" in str(error)
-    assert repaired(threshold(), enabled=False).build.options.on_cpu == ("LESS",)
+
+
+@pytest.mark.parametrize(("name", "dtype", "npu"), [("prelu", np.uint8, "u55-128"), ("gather", np.int8, "u85-256")])
+def test_an_operator_that_crashes_vela_or_fails_a_check_is_left_on_the_cpu(name, dtype, npu):
+    assert repaired(build_cases([name] * 5, dtype, seed=1), npu).build.options.on_cpu == (name.upper(),)
 
 
 def test_a_fault_with_no_way_round_is_refused():
