@@ -13,7 +13,7 @@ from npu_gate.runtimes import Runtime, Shipment, runtime_of
 from npu_gate.workspace.artifact import ModelArtifact
 from npu_gate.workspace.context import Context
 
-_CACHE_REGION = 2
+_COUNTED = "Counted from the command stream"
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,11 @@ def gather_evidence(work: ModelArtifact, context: Context) -> Evidence:
     shipment = runtime.package(work, target)
     mismatches = (*_mismatches(shipment.compiled, context), *shipment.obstacles)
     rebuilt = _rebuilt(work, context) if shipment.compiled.npu in (None, target.npu) else None
-    if rebuilt:
-        npu_cycles, method = rebuilt.cycles or None, "Vela's estimate"
-    else:
-        npu_cycles = None if mismatches else _count_cycles(shipment.compiled, context)
-        method = "Counted from the command stream"
+    npu_cycles, method = (rebuilt.cycles or None, "Vela's estimate") if rebuilt else (None, _COUNTED)
+    # Vela costs a transpose before it cuts it up, and so counts a twentieth of one that turns NCHW into NHWC.
+    if (rebuilt is None or work.is_tosa) and not mismatches:
+        counted = _count_cycles(shipment.compiled, context)
+        npu_cycles, method = (npu_cycles, method) if counted and counted < (npu_cycles or 0) else (counted, _COUNTED)
     build = replace(rebuilt, compiled=shipment.tflite) if rebuilt and work.model is not None else None
     return Evidence(
         work,
@@ -119,7 +119,8 @@ def _uses_cache(call: NpuCall) -> bool:
     """Where the cache's tensor has the arena's size, it may be either, and only the stream can tell."""
     if call.fast_scratch is call.scratch or not call.fast_scratch.nbytes:
         return False
+    from npu_core.estimate.stream.work import CACHE_REGION
     from npu_core.hardware.decode import decode
     from npu_core.hardware.extent import region_bytes
 
-    return call.fast_scratch.nbytes != call.scratch.nbytes or region_bytes(decode(call.payload), _CACHE_REGION) > 0
+    return call.fast_scratch.nbytes != call.scratch.nbytes or region_bytes(decode(call.payload), CACHE_REGION) > 0
