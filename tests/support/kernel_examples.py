@@ -488,4 +488,7 @@ def inputs_for(operator):
     positive = operator.label in ("DIV", "FLOOR_DIV", "FLOOR_MOD", "LOG", "RSQRT", "SQRT", "CAST")
     positive |= operator.label.startswith("Signal")
     computed = [operand for operand in operator.activations if not operand.is_variable]
-    return computed, [x.stored_values if hasattr(x, "stored_values") else values_for(x, positive) for x in computed]
+    values = [x.stored_values if hasattr(x, "stored_values") else values_for(x, positive) for x in computed]
+    if operator.kind == "RSQRT" and (q := computed[0].quantisation) and values[0].ndim:
+        values[0].flat[:4] = q.zero_point + np.array([1, 9, 40, 100])  # where the function is steepest
+    return computed, values

@@ -3,6 +3,7 @@
 from npu_core.support.errors import InputError
 from npu_gate.checks.evidence import Evidence
 from npu_gate.checks.proof import Finding, Proof
+from npu_gate.checks.tosa import compare_with_tosa
 from npu_gate.checks.verifier import TURNED_OFF, Verifier, verify_compiled
 from npu_gate.report import model as report
 from npu_gate.workspace.cache import cached
@@ -29,7 +30,13 @@ def _verification(evidence: Evidence) -> report.Verification:
     if not context.settings.verify:
         return TURNED_OFF
     if work.model is None:
-        return cached(context, report.Verification, ("verify", data, figures), lambda: verify_compiled(data, figures))
+        tosa = work.given if work.is_tosa else None
+
+        def compute() -> report.Verification:
+            checked = verify_compiled(data, figures)
+            return compare_with_tosa(tosa, data, checked) if tosa else checked
+
+        return cached(context, report.Verification, ("verify", data, figures, tosa or b""), compute)
     options = evidence.build.options if evidence.build else context.judge.base
     return Verifier.of(work, context).record_of(data, work.model, options, figures)
 

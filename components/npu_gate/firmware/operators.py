@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 
 from npu_core.graph import Operator
 from npu_core.graph.operators import WEIGHTED, operands_of, source_slot
+from npu_core.graph.schema import OPERATOR_CODES
 from npu_core.target import Target
-from npu_core.vela.compiled import NPU_OPERATOR, CompiledModel
+from npu_core.vela.compiled import NPU_OPERATOR, CompiledModel, NpuCall
 from npu_gate.firmware.kernel_limits import broken_limits
 from npu_gate.firmware.kernels import (
     NEWEST,
@@ -21,6 +22,7 @@ from npu_gate.firmware.kernels import (
 from npu_gate.report.model import Blame, Violation
 
 _BLAMED = 5
+_NPU_OPTION = b"\x01"  # a flexbuffer of the number 1
 
 
 def operators_left(compiled: CompiledModel) -> dict[str, list[Operator]]:
@@ -39,8 +41,8 @@ def objection(operator: Operator, month: str | None = None) -> str | None:
     """
     label, since = operator.label, types_since(operator)
     if label == NPU_OPERATOR:
-        return None
-    if (kernel := kernel_since(label)) is None:
+        return _npu_objection(NpuCall(operator))
+    if (kernel := kernel_since(label)) is None or (operator.kind == "CUSTOM") == (label in OPERATOR_CODES):
         return f"TFLM has no kernel for {label}"
     if (month := month or kernel) < kernel:
         return f"TFLM is known to have {label} from {kernel} on, and this firmware's is of {month}"
@@ -54,6 +56,14 @@ def objection(operator: Operator, month: str | None = None) -> str | None:
     if limit := next(broken, None):
         before = f"Before {limit.lifted}, " if limit.lifted else ""
         return f"{before}TFLM's kernel for {label} needs {limit.need}"
+    return None
+
+
+def _npu_objection(call: NpuCall) -> str | None:
+    if not (call.operator.custom_options or b"").startswith(_NPU_OPTION):
+        return f"TFLM's kernel for {NPU_OPERATOR} needs the option that Vela gives it"
+    if not call.payload.startswith(b"COP1"):
+        return "The Ethos-U driver is known to take only command streams in the COP1 format"
     return None
 
 
@@ -142,7 +152,7 @@ def _unregistered(label: str, target: Target, resolver: Resolver) -> str:
     if not resolver.is_stock:
         return f"The model needs {label}, which --firmware-operators lacks. Add {method}() to the resolver."
     return (
-        f"The model needs {label}, which the firmware of {target.name} does not register. Change the layer, or rebuild "
+        f"The model needs {label}, which the firmware of {target.name} cannot run. Change the layer, or rebuild "
         f"the firmware with {method}() and give --firmware-operators stock,{label}."
     )
 

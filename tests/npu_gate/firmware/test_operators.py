@@ -1,7 +1,9 @@
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from npu_core.estimate import Judge
 from npu_core.graph import Graph, Model, read_model, write_model
 from npu_core.target import resolve_target
 from npu_core.target.profiles import board_names
@@ -79,6 +81,16 @@ def test_an_operator_whose_operands_make_no_sense_is_refused():
     operator = example.detection("float32")
     operator.custom_options = b""
     assert objection(operator)
+
+
+def test_a_custom_operator_does_not_pass_for_the_builtin_of_its_name():
+    assert "no kernel for FLOOR" in objection(example.custom("FLOOR", *([example.tensor("float32", (2,))] for _ in "io")))
+
+
+def test_an_npu_operator_that_tflm_would_refuse_is_refused():
+    (call,) = read_compiled(Judge(resolve_target("ethos-u55-128")).judge(classifier()).build.compiled).calls
+    assert objection(call.operator) is None
+    assert "needs the option" in objection(replace(call.operator, custom_options=None))
 
 
 def test_a_kernel_is_held_to_the_month_of_the_firmwares_tflm(tmp_path):
