@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from npu_core.graph import Graph, Tensor
+from npu_core.graph import Graph, Tensor, layer_name
 from npu_core.graph.operators import POOLS, WEIGHTED
 from npu_core.importers.check import Port
 from npu_core.importers.fusion import fuse
@@ -71,8 +71,7 @@ def _lower(source: SourceModel, shapes: Sequence[Shape], nchw: Collection[int]) 
         for view in views:
             if view.stored_as:
                 out.grids[view.tensor] = Grid(1.0, -128 * (view.stored_as.dtype.kind == "u"), np.dtype(np.int8))
-    for tensor, name in zip(graph.outputs, source.output_names, strict=True):
-        tensor.name = name or tensor.name
+    _name_outputs(graph, out, source.output_names)
     _check_constants(graph)
     inputs = [Port(shapes[place], out.grids.get(x), is_nhwc=place in nchw) for place, x in enumerate(graph.inputs)]
     outputs = [
@@ -109,9 +108,27 @@ def _output(out: Lowering, result: Any, graph: Graph) -> Tensor:
         tensor = realise(out, result.tensor, np.atleast_1d(result.index))
     except Unsupported as error:
         raise InputError(f"An output of the model cannot be imported: {error}.") from error
-    if tensor in graph.inputs or tensor in graph.outputs:
-        return out.add("RESHAPE", [tensor, out.constant(tensor.shape)], out.tensor(tensor))
-    return tensor
+    return _copy(out, tensor) if tensor in graph.inputs or tensor in graph.outputs else tensor
+
+
+def _name_outputs(graph: Graph, out: Lowering, names: Sequence[str | None]) -> None:
+    """Name the outputs as the file does, or else after their layers.
+
+    Reports know a layer by its result's name, so one with weights hands on through a reshape, which costs nothing.
+    """
+    producers, taken = graph.producers(), {*names, *(tensor.name for tensor in graph.inputs)}
+    for place, (tensor, given) in enumerate(zip(graph.outputs, names, strict=True)):
+        layer = layer_name(tensor.name)
+        name = given or (layer if layer and layer not in taken else f"{layer or 'output'}_{place}")
+        taken.add(name)
+        if name != layer and tensor in producers and producers[tensor].kind in WEIGHTED:
+            tensor = graph.outputs[place] = _copy(out, tensor)
+            graph.operators.append(out.operators[-1])
+        tensor.name = name
+
+
+def _copy(out: Lowering, tensor: Tensor) -> Tensor:
+    return out.add("RESHAPE", [tensor, out.constant(tensor.shape)], out.tensor(tensor))
 
 
 def _check_constants(graph: Graph) -> None:

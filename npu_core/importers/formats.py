@@ -1,7 +1,6 @@
 """Recognises a model file by its content, since an orchestrator's artifact has no suffix."""
 
 import zipfile
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
 
@@ -29,7 +28,7 @@ def import_format(path: Path) -> ImportFormat | None:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     if head.startswith(b"PK\x03\x04"):
         return _archive_format(path, head)
-    if _is_onnx(head):
+    if is_onnx(head):
         return "onnx"
     if len(head) > 3 and head[0] == 0x80 and 2 <= head[1] <= 5 and head[2:4] != b"\0\0":  # else a flatbuffer's offset
         raise _needs_export(path, "a pickle, which is never loaded, since it can run code")
@@ -38,7 +37,7 @@ def import_format(path: Path) -> ImportFormat | None:
     return None
 
 
-def _is_onnx(head: bytes) -> bool:
+def is_onnx(head: bytes) -> bool:
     return len(head) > 2 and head[0] == 0x08 and head[1] in _ONNX_VERSIONS and head[2] in _ONNX_TAGS
 
 
@@ -79,13 +78,3 @@ def read_whole(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
-
-
-def model_files(path: Path) -> list[Path]:
-    """The file, then the files that hold an ONNX model's external data."""
-    data = read_whole(path) if path.is_file() else b""
-    if not (_is_onnx(data) and b"location" in data and find_spec("onnx")):
-        return [path]
-    from npu_core.importers.onnx.file import external_files
-
-    return [path, *external_files(path, data)]

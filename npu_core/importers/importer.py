@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from npu_core.graph import Model
 from npu_core.importers.check import Comparison, check_integer_model
 from npu_core.importers.edges import Lowered, lower
-from npu_core.importers.formats import ImportFormat, import_format
+from npu_core.importers.formats import ImportFormat, import_format, is_onnx, read_whole
 from npu_core.importers.integer import IntegerConverter
 from npu_core.importers.shapes import fixed_shapes
 from npu_core.importers.source import SourceModel
@@ -61,6 +62,16 @@ def import_model(
             check_integer_model(model, reference, source.inputs, lowered.inputs, lowered.outputs)
         notes += ["The model keeps the ranges that it was quantised with.", *changes]
     return ImportedModel(model, reference, source_format, is_quantised, tuple(notes))
+
+
+def model_files(path: Path) -> list[Path]:
+    """The file, then the files that hold an ONNX model's external data."""
+    data = read_whole(path) if path.is_file() else b""
+    if not (is_onnx(data) and b"location" in data and find_spec("onnx")):
+        return [path]
+    from npu_core.importers.onnx.file import external_files
+
+    return [path, *external_files(path, data)]
 
 
 def _read(path: Path) -> tuple[ImportFormat, SourceModel]:

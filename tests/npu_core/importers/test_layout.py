@@ -70,9 +70,9 @@ def test_any_chain_of_views_gives_what_numpy_does(seeds):
 
 def test_a_flattened_image_is_taken_into_the_dense_weights(tmp_path):
     model = import_model(small_classifier(tmp_path / "model")).model
-    assert kinds(model) == {"PAD": 1, "CONV_2D": 2, "ADD": 1, "RESHAPE": 1, "FULLY_CONNECTED": 1}
+    assert kinds(model) == {"PAD": 1, "CONV_2D": 2, "ADD": 1, "RESHAPE": 2, "FULLY_CONNECTED": 1}
     assert [(each.name, each.shape) for each in model.graph.inputs] == [("images", (1, 8, 8, 3))]
-    assert {"stem", "body"} <= {operator.layer for operator in model.graph.operators}
+    assert {"stem", "body", "head"} <= {operator.layer for operator in model.graph.operators}
 
 
 @pytest.mark.parametrize("block", [2, 3, 4])

@@ -64,7 +64,7 @@ def test_batch_normalisation_and_the_activation_fold_into_the_convolution(tmp_pa
     b = OnnxBuilder()
     x = b.BatchNormalization(b.conv(b.input([1, 3, 5, 5]), 3, 4), *b.weights(3, 4), abs(b.weights(4)))
     model = assert_matches(b, tmp_path / "model", b.Transpose(b.Clip(x, 0.0, 6.0), perm=[0, 2, 3, 1]))
-    assert kinds(model) == {"CONV_2D": 1}
+    assert kinds(model) == {"CONV_2D": 1, "RESHAPE": 1}
 
 
 SPELLINGS = {

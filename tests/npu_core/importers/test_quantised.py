@@ -79,7 +79,7 @@ def test_ranges_and_weights_are_the_files_own(tmp_path, dtype):
     zero_point, shift = dtype(0 if dtype == np.int16 else 5), 128 * (dtype == np.uint8)
     x = quantised_conv(b, rounded(b, b.input([1, 3, 12, 12]), 0.03, zero_point), stored, scales)
     imported = import_model(b.save(tmp_path / "model", b.Transpose(rounded(b, x, 0.07, zero_point), perm=[0, 2, 3, 1])))
-    [conv] = imported.model.graph.operators
+    conv, _ = imported.model.graph.operators
     for tensor, scale in ((conv.inputs[0], 0.03), (conv.output, 0.07)):
         assert (tensor.q.scale, tensor.q.zero_point) == (np.float32(scale), int(zero_point) - shift)
     np.testing.assert_array_equal(conv.inputs[1].values, stored.transpose(0, 2, 3, 1))
