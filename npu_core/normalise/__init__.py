@@ -71,7 +71,7 @@ def _passes(model: Model) -> Iterator[str]:
     inliner = Inliner(model)
     inliner.run()
     if inliner.inlined:
-        simplify_lists(graph, inliner.folder.dynamic)
+        simplify_lists(graph, inliner.folder.dynamic, set(inliner.loop_lengths))
         drop_unused_subgraphs(model)
         yield from (f"A loop of {turns} steps was unrolled." for turns in dict.fromkeys(inliner.loop_lengths))
     if inliner.inlined > len(inliner.loop_lengths):

@@ -1,7 +1,8 @@
 """Simplifies the reads and writes of tensor lists that an unrolled loop leaves.
 
 Each turn reads its step with a GATHER, and writes its result by cutting the whole list open and joining it again.
-With constant indices, a read is a slice, and all the writes together are one concatenation.
+With constant indices, a read is a slice, and all the writes together are one concatenation. A loop that runs backwards
+needs no REVERSE_V2 either, which Ethos-U55 and U65 lack.
 """
 
 from collections.abc import Sequence, Set
@@ -14,9 +15,9 @@ from npu_core.graph.builder import Emitter
 Box = tuple[list[int], list[int]]
 
 
-def simplify_lists(graph: Graph, dynamic: Set[Tensor]) -> None:
-    """`dynamic` are the tensors whose shapes are not known."""
-    lists = _Lists()
+def simplify_lists(graph: Graph, dynamic: Set[Tensor], lengths: Set[int]) -> None:
+    """`dynamic` are the tensors whose shapes are not known, and `lengths` the loops' numbers of turns."""
+    lists = _Lists(lengths)
     for operator in graph.operators:
         if dynamic.isdisjoint((*operator.inputs, *operator.outputs)):
             lists.add(operator)
@@ -29,8 +30,8 @@ def simplify_lists(graph: Graph, dynamic: Set[Tensor]) -> None:
 class _Lists:
     """Takes a graph's operators in order, and writes each that cuts or joins in terms of the pieces."""
 
-    def __init__(self) -> None:
-        self.out = Emitter()
+    def __init__(self, lengths: Set[int]) -> None:
+        self.out, self._lengths = Emitter(), lengths
         self._parts: dict[Tensor, tuple[int, list[Tensor]]] = {}
         """For a tensor that is a concatenation or a copy: the axis, and the pieces along it."""
 
@@ -58,6 +59,11 @@ class _Lists:
             if operator.options.fusedActivationFunction or any(part.quantisation != y.quantisation for part in parts):
                 return None
             return axis, [piece for part in parts for piece in self._take(part, axis, 0, part.shape[axis])]
+        if operator.kind == "REVERSE_V2" and operator.activations == [x] and operator.inputs[1].size == 1:
+            axis = int(operator.inputs[1].values.item()) % len(x.shape)
+            if x.shape[axis] not in self._lengths or x.quantisation != y.quantisation:
+                return None
+            return axis, [self._take(x, axis, step, step + 1)[0] for step in reversed(range(x.shape[axis]))]
         if x.quantisation != y.quantisation or not (box := _box(operator)):
             return None
         begin, end = box

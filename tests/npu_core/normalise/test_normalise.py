@@ -91,6 +91,17 @@ def test_a_loop_of_fixed_length_is_unrolled_and_its_list_is_joined_once(write):
     assert not {"WHILE", "GATHER", "DYNAMIC_UPDATE_SLICE"} & set(found)
 
 
+def test_a_loop_that_runs_backwards_needs_no_reversal():
+    model = read_model(exports.recurrent_loop())
+    graph, axis = model.graph, Tensor.constant("axis", [0], np.int32)
+    x, y = (tensor.derive("outer") for tensor in (graph.inputs[0], graph.outputs[0]))
+    graph.operators.insert(0, Operator("REVERSE_V2", [x, axis], graph.inputs))
+    graph.operators.append(Operator("REVERSE_V2", [graph.outputs[0], axis], [y]))
+    graph.inputs, graph.outputs = [x], [y]
+    found = kinds(static(write_model(model)))
+    assert "REVERSE_V2" not in found and found.count("CONCATENATION") == 1
+
+
 def test_a_loop_whose_length_is_an_input_stays():
     model = exports.recurrent_loop(length_is_an_input=True)
     assert normalise(model).data == model
@@ -140,7 +151,7 @@ def test_detection_postprocessing_gives_the_same_rows_on_every_runner():
 
 
 def test_tflm_runs_the_detection_postprocessing():
-    result = static(exports.detection_head())
+    result = normalise(exports.detection_head(np.int8)).data
     inputs = probes_for(read_model(result).graph, 1)
     ours, theirs = ReferenceRunner(result).run(inputs), on_tflm(result, inputs)
     count = int(theirs[3].item())

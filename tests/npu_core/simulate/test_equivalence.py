@@ -68,9 +68,8 @@ def test_an_lstm_has_no_excuse():
 def test_only_the_converters_own_clip_of_the_cell_state_may_be_left_out(clip, standing, npu):
     model = read_model(fused_lstm(clip=clip))
     inputs = model.graph.operators[0].inputs
-    for bias in inputs[12:15]:  # the gates stay open, so the cell state of some units grows past the clip
-        bias.data = np.round(np.array([5, 5, 5, 5, 5, 2, 2, 2, 2]) / bias.q.scale).astype(np.int32)
-    inputs[14].data = inputs[14].values // 4
+    for bias in inputs[12:14]:  # the input and forget gates stay open, so the cell state wanders past the clip
+        bias.data = np.full(bias.shape, 20 / bias.q.scale).astype(np.int32)
     model = write_model(model)
     checker = Equivalence(model, probes_for(read_model(model).graph, 40))
     assert checker.check(compiled(model, npu), lambda part: compiled(part, npu)).standing is standing

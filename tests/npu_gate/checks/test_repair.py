@@ -104,9 +104,15 @@ def test_an_operator_that_crashes_vela_is_named_and_is_not_worth_a_retry():
     assert raised.value.exit_status == error.exit_status == 2 and "LESS 'less_1' (operator 1" in str(error)
 
 
-@pytest.mark.parametrize(("name", "dtype", "npu"), [("prelu", np.uint8, "u55-128"), ("gather", np.int8, "u85-256")])
-def test_an_operator_that_crashes_vela_or_fails_a_check_is_left_on_the_cpu(name, dtype, npu):
-    assert repaired(build_cases([name] * 5, dtype, seed=1), npu).build.options.on_cpu == (name.upper(),)
+def test_an_operator_that_crashes_vela_is_left_on_the_cpu():
+    assert repaired(build_cases(["prelu"], np.uint8)).build.options.on_cpu == ("PRELU",)
+
+
+def test_a_failed_check_is_traced_to_its_operator_and_avoided():
+    """On U85, Vela 5.2 lets a GATHER overwrite its own indices."""
+    model = build_cases(["gather"] * 5, seed=1)
+    assert stock_standing(model, "u85-256") is Standing.FAULTY
+    assert "GATHER" in repaired(model, "u85-256").rewrites[0].description
 
 
 def test_a_fault_with_no_way_round_is_refused():
