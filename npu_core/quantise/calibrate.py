@@ -45,7 +45,7 @@ def calibrate_and_quantise(
             raise InputError(
                 "--split-outputs has no effect: no output of this model is a concatenation of parts of unlike sizes."
             )
-    validator = Validator(model, given, held_back if len(held_back) else fitting, task)
+    validator = Validator(model, given, held_back if len(held_back) else fitting, task, options.allowed_drop)
     maker = CandidateMaker(samples, validator, options, clustered_kernels)
     best = maker.calibrate(model)
     outcome = Outcome(options.precision, len(samples), len(validator.samples), best.damage.noise_ratio)

@@ -62,7 +62,7 @@ class CandidateMaker:
         elif len(self.samples) < FEW_SAMPLES // 2:
             coverages = _COVERAGES[:2]
         sources = (Calibrated(model, seen, choose_ranges(model.graph, seen, each)) for each in coverages)
-        return min((self.make(source, wide) for source in sources), key=lambda candidate: candidate.damage.smooth)
+        return min((self.make(source, wide) for source in sources), key=lambda candidate: candidate.damage.rank)
 
     def lower(self, source: Calibrated, wide: Wide) -> Lowered:
         return lower(source.model, source.ranges, wide, float_inputs=self.options.float_inputs)

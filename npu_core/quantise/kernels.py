@@ -10,7 +10,7 @@ LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 #: Each output value is one of the input values, so clipping the inputs is the same as clipping the outputs.
 SELECTIONS = RESHAPES | MOVES | {"MAX_POOL_2D", "REDUCE_MAX", "REDUCE_MIN", "MAXIMUM", "MINIMUM", "GATHER_ND"}
 #: The kernel cannot rescale: its inputs and outputs share one scale and zero point.
-SAME_SCALE = SELECTIONS | {"AVERAGE_POOL_2D", "RESIZE_BILINEAR", "SELECT", "SELECT_V2"}
+SAME_SCALE = SELECTIONS | {"AVERAGE_POOL_2D", "RESIZE_BILINEAR", "SELECT", "SELECT_V2", "RELU6"}
 #: The outputs are indices or truth values.
 DECISIONS = {"ARG_MAX", "ARG_MIN", "EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "SHAPE"}
 #: The 8-bit scale and zero point that the kernel fixes for its output. At 16 bits they are 2⁻¹⁵ and 0.
@@ -22,7 +22,7 @@ _FIXED_OUTPUTS = {
     "LOG_SOFTMAX": (1 / 16, 127),
 }
 #: The kernel gives its output in any scale.
-RESCALING = CLAMPS | {
+RESCALING = (CLAMPS - SAME_SCALE) | {
     *("ADD", "SUB", "MUL", "SQUARED_DIFFERENCE", "MEAN", "SUM", "BATCH_MATMUL", "PRELU", "LEAKY_RELU", "HARD_SWISH"),
     *("ELU", "GELU", "EXP", "LOG", "RSQRT", "ABS"),
 }
@@ -30,6 +30,11 @@ RESCALING = CLAMPS | {
 _NARROW_ONLY = {
     *("BATCH_MATMUL", "L2_NORMALIZATION", "LOG_SOFTMAX", "SPACE_TO_DEPTH", "DEPTH_TO_SPACE", LSTM),
     *(DECISIONS - {"SHAPE"}),
+}
+#: Vela takes these in 16 bits but TFLM does not, so they are wide only if the user asks for that everywhere.
+WIDE_ONLY_ON_THE_NPU = {
+    *("REDUCE_MAX", "REDUCE_MIN", "RESIZE_BILINEAR", "MIRROR_PAD", "GATHER", "GATHER_ND"),
+    *("SPACE_TO_BATCH_ND", "BATCH_TO_SPACE_ND"),
 }
 #: Peepholes, projection and layer normalisation, which the NPU's LSTM lacks.
 _LSTM_EXTRAS = (9, 10, 11, 16, 17, 20, 21, 22, 23)
@@ -69,7 +74,7 @@ def can_be_wide(operator: Operator) -> bool:
 
 def keeps_scale(operator: Operator) -> bool:
     """Whether the outputs simply take the scale of the operator's one real input."""
-    return operator.kind in SAME_SCALE and len(real_inputs(operator)) == 1
+    return operator.kind in SAME_SCALE - CLAMPS and len(real_inputs(operator)) == 1
 
 
 def fixed_output(kind: str, dtype: np.dtype[np.integer]) -> Quantisation | None:

@@ -6,12 +6,12 @@ frontier.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 import numpy as np
 
-from npu_core.graph import Operator, Tensor, write_model
+from npu_core.graph import Graph, Operator, Tensor, write_model
 from npu_core.quantise.lower import Lowered, Wide
 from npu_core.quantise.sensitivity import Site
 from npu_core.target import resolve_target
@@ -46,7 +46,7 @@ def estimate_cycles(lowered: Lowered) -> Cycles:
 
 
 def pareto_frontier(
-    noise: Mapping[Site, float], extra_cycles: Mapping[Operator, float], wide_edges: Set[Tensor]
+    graph: Graph, noise: Mapping[Site, float], extra_cycles: Mapping[Operator, float], wide_edges: Set[Tensor]
 ) -> list[Wide]:
     """Ever wider choices. Only the operators in `extra_cycles` may be wide, and of the edges just `wide_edges` are."""
     loudest = max(noise.values(), default=0.0)
@@ -54,7 +54,10 @@ def pareto_frontier(
         return []
     total = sum(extra_cycles.values()) + sum(map(_conversion_cycles, noise))
     prices = total / loudest * np.logspace(-4, 6, 10 * _PRICES_PER_DECADE + 1)
-    choices = (_minimum_cut(noise, extra_cycles, wide_edges, price, total) for price in prices)
+    # Vela folds padding into the window that reads it, but not across a conversion.
+    readers = graph.consumers()
+    pairs = [(op, readers[op.output][0]) for op in extra_cycles if op.kind == "PAD" and len(readers[op.output]) == 1]
+    choices = (_minimum_cut(noise, extra_cycles, wide_edges, pairs, price, total) for price in prices)
     return [choice for choice in dict.fromkeys(choices) if choice]
 
 
@@ -66,6 +69,7 @@ def _minimum_cut(
     noise: Mapping[Site, float],
     extra_cycles: Mapping[Operator, float],
     wide_edges: Set[Tensor],
+    alike: Sequence[tuple[Operator, Operator]],
     price: float,
     total_cycles: float,
 ) -> frozenset[Operator | Tensor]:
@@ -78,6 +82,9 @@ def _minimum_cut(
     count = 2 + len(nodes)
     nodes.update(dict.fromkeys(wide_edges, source))
     arcs = [(nodes[operator], sink, cycles) for operator, cycles in extra_cycles.items()]
+    for pair in alike:
+        first, second = (nodes.get(operator, sink) for operator in pair)
+        arcs += [(first, second, np.inf), (second, first, np.inf)]
     for site, amount in noise.items():
         every, some, count = count, count + 1, count + 2
         conversion = _conversion_cycles(site)

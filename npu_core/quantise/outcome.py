@@ -18,6 +18,8 @@ class QuantiserOptions:
     """Keep the inputs, and the arithmetic that normalises them, in float on the CPU."""
     task: str | None = None
     head: str | None = None
+    allowed_drop: float | None = None
+    """The user's budget in points of accuracy. A small one makes the repairs go further."""
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,8 @@ logger = logging.getLogger(__name__)
 _GATE_NOISE, _EDGE_NOISE = 0.01, 0.015
 #: A repair that costs cycles must leave no more than this share of the damage.
 _WORTH_CYCLES = 0.8
+_COSTLY = ("gates", "16-bit")
+_ONLY_NOISE = 1.0
 #: If even the widest choice is not tolerable, a cheaper one may do this much more damage.
 _NEAR_WIDEST = 1.3
 #: A model that uses this share of the gate's allowance may fail on other samples, so it gets a remedy.
@@ -43,7 +45,7 @@ def repair(maker: CandidateMaker, plain: Candidate, outcome: Outcome) -> tuple[C
             if search.best.damage.excess > 1 and maker.options.precision == "int8":
                 step()
     best = search.best
-    has_paid = any(done.name in ("gates", "16-bit") for done in search.repairs)
+    has_paid = any(done.name in _COSTLY for done in search.repairs)
     extra_cycles = estimate_cycles(best.lowered).total - estimate_cycles(plain.lowered).total if has_paid else 0
     widened = [op for op in best.source.model.graph.operators if op in best.wide and op not in plain.wide]
     loudest = sorted(search.sensitivity.items(), key=lambda entry: -entry[1])[:_NAMED_TENSORS]
@@ -72,13 +74,13 @@ class _Search:
         spoils_clusters = name in ("equalise", "gates") and bool(self.maker.clustered_kernels)
         return name not in self.maker.options.skipped and not spoils_clusters
 
-    def offer(self, candidate: Candidate, name: RepairName, description: str, share: float = 1.0) -> None:
-        is_kept = candidate.damage.smooth < share * self.best.damage.smooth or (
-            candidate.damage.excess < _WORTH_CYCLES * self.best.damage.excess
-            and candidate.damage.smooth < self.best.damage.smooth
-        )
+    def offer(self, candidate: Candidate, name: RepairName, description: str) -> None:
+        ours, theirs = candidate.damage, self.best.damage
+        if name in _COSTLY:
+            is_kept = ours.rank < _WORTH_CYCLES * theirs.rank
+        else:  # where the outputs are only noise no gain shows, but the later repairs build on this one
+            is_kept = ours.rank < theirs.rank or min(ours.noise_ratio, theirs.noise_ratio) > _ONLY_NOISE
         logger.info("Quantising: %s %s", name, "helps" if is_kept else "does not help")
-        logger.debug("%s", candidate.damage)
         if is_kept:
             self.best = candidate
             self.repairs.append(Repair(name, description, candidate.damage.noise_ratio))
@@ -95,7 +97,8 @@ class _Search:
         if self.may("equalise"):
             model, layers = equalise(self.plain.source.model, self.maker.samples)
             if layers:
-                self.offer(self.maker.calibrate(model), "equalise", f"Equalised the channels of {layers} layers.")
+                description = f"Equalised the channels of {layers} layers."
+                self.offer(self.maker.calibrate(model), "equalise", description)
         if self.can_tune(self.best.source.model):
             description = f"Fine-tuned each layer against the float model, on {len(self.maker.samples)} samples."
             self.offer(self.tuned(self.best), "fine-tune", description)
@@ -118,7 +121,7 @@ class _Search:
             self.sensitivity = measured
             candidate = self.maker.calibrate(equalise(separate_gates(source.model, chosen), self.maker.samples)[0])
             description = f"Equalised the channels across {len(chosen)} hard swish or SiLU activations."
-            self.offer(self.tuned(candidate) if self.best.tuner else candidate, "gates", description, _WORTH_CYCLES)
+            self.offer(self.tuned(candidate) if self.best.tuner else candidate, "gates", description)
 
     def widen(self) -> None:
         if not self.may("16-bit"):
@@ -130,26 +133,21 @@ class _Search:
         for site in sites if self.may("16-bit-edges") else ():
             edges.update(site.edges if noise[site] > _EDGE_NOISE else ())
         integer = {member for site in sites for member in site.members}
-        able = [op for op in graph.operators if op in integer and kernels.can_be_wide(op)]
+        able = [op for op in graph.operators if op in integer and op.kind not in kernels.WIDE_ONLY_ON_THE_NPU]
+        able = list(filter(kernels.can_be_wide, able))
         before, after = estimate_cycles(narrow.lowered), estimate_cycles(self.maker.lower(source, set(able)))
-        extra = {
-            op: max(after.layers[op] - before.layers[op], 1) for op in able if op not in after.on_cpu - before.on_cpu
-        }
-        if frontier := pareto_frontier(noise, extra, edges):
+        extra = {op: max(after.layers[op] - before.layers[op], 1) for op in able if op not in after.on_cpu}
+        if frontier := pareto_frontier(graph, noise, extra, edges):
             chosen = self.cheapest(narrow, frontier)
             operators = sum(isinstance(member, Operator) for member in chosen.wide)
-            self.offer(
-                chosen, "16-bit", f"Gave 16 bits to {operators} of {len(graph.operators)} operators.", _WORTH_CYCLES
-            )
+            self.offer(chosen, "16-bit", f"Gave 16 bits to {operators} of {len(graph.operators)} operators.")
 
     def cheapest(self, narrow: Candidate, frontier: list[Wide]) -> Candidate:
         """Bisects the frontier for its first choice that is tolerable, or else nearly as good as its last."""
 
         def made(wide: Set[Operator | Tensor]) -> Candidate:
             logger.info("Quantising: trying 16 bits for %d operators", len(wide))
-            candidate = self.maker.make(narrow.source, wide, narrow.tuner)
-            logger.debug("%s", candidate.damage)
-            return candidate
+            return self.maker.make(narrow.source, wide, narrow.tuner)
 
         low, high, found = -1, len(frontier) - 1, made(frontier[-1])
         aim = 1.0 if found.damage.excess <= 1 else _NEAR_WIDEST * found.damage.excess

@@ -1,5 +1,6 @@
 """Measures how far an integer model, or a float one with some rounding, is from the float model."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,8 @@ _TOLERATED_LOSS = 0.3
 #: For class probabilities, the squared error as a share of their variance. Such noise changes the answer in about
 #: three eighths of that share of the samples, each weighed by how much likelier the float model's answer was.
 _TOLERATED_PROBABILITY_NOISE = 0.02
+#: The budgets, in points, that the tolerated noise leaves room in. A smaller budget lowers the tolerance in proportion.
+_POINTS_FOR_DECISIONS, _POINTS_FOR_VALUES, _LEAST_TOLERANCE = 1.0, 4.0, 0.1
 _MOST_VALUES, _LEAST_SAMPLES = 2**24, 32
 #: Below this many multiplications, the reference kernels finish before the quick evaluator has loaded.
 _LITTLE_WORK = 2**27
@@ -34,9 +37,14 @@ class Damage:
     noise_ratio: float
     """The squared error of the worst part of the outputs, as a share of that part's variance."""
     smooth: float
-    """The noise that bears on the task, where 1 is the most that is tolerated. It suits comparisons."""
+    """The noise that bears on the task, where 1 is the most that is tolerated."""
     fidelity_loss: float
     """As the gate measures it: above 1, it stops the run."""
+
+    @property
+    def rank(self) -> float:
+        """Orders candidates. The task's noise alone stops growing once the answers are random."""
+        return math.sqrt(self.smooth * self.noise_ratio)
 
     @property
     def excess(self) -> float:
@@ -64,10 +72,14 @@ def continuous_ends(graph: Graph) -> list[Tensor]:
 class Validator:
     """Holds some samples and the float model's answers. `given` differs from `model` if outputs have been split."""
 
-    def __init__(self, model: Model, given: Model, samples: Dataset, task: Task) -> None:
+    def __init__(
+        self, model: Model, given: Model, samples: Dataset, task: Task, allowed_drop: float | None = None
+    ) -> None:
         graph, ends = model.graph, continuous_ends(model.graph)
         size = sum(tensor.size for tensor in {*graph.inputs, *graph.outputs, *ends})
         self.samples, self._task = samples.subset(max(_MOST_VALUES // size, _LEAST_SAMPLES)), task
+        points = _POINTS_FOR_DECISIONS if task.comparer() else _POINTS_FOR_VALUES
+        self._tolerance = 1.0 if allowed_drop is None else min(max(allowed_drop / points, _LEAST_TOLERANCE), 1.0)
         self._inputs = self.samples.arrays(graph.inputs)
         self._plain = Task(describe_outputs(with_outputs(model, ends).graph))
         self._ends = self._outputs = _run_float(with_outputs(model, ends), self._inputs)
@@ -90,7 +102,7 @@ class Validator:
         else:
             smooth = measure_fidelity(self._plain, ends, self._ends).loss / _TOLERATED_LOSS
         loss = measure_fidelity(self._task, outputs, self._outputs).loss
-        return Damage(self._worst_ratio(ends), *np.nan_to_num([smooth, loss], nan=1e9).tolist())
+        return Damage(self._worst_ratio(ends), *np.nan_to_num([smooth / self._tolerance, loss], nan=1e9).tolist())
 
     def noise_ratio(self, variant: Model, count: int) -> float:
         """Of a float model whose outputs are the `continuous_ends`, on about `count` of the samples."""

@@ -46,7 +46,7 @@ def _cached_conversion(model: TrainedModel, context: Context) -> ModelArtifact:
     settings = context.settings
     tools = [installed_version(name) for name in CONVERTERS] if settings.calibration else None
     training = (settings.sparsity, settings.clusters, settings.layers) if settings.train_epochs else None
-    inputs = (model.path.name, model.sha256, tools, training)
+    inputs = (model.path.name, model.sha256, tools, training, settings.max_accuracy_drop)
     return cached_artifact(context, inputs, lambda: _convert(model.path, model.sha256, context), "quantise")
 
 
@@ -65,6 +65,7 @@ def _convert(path: Path, digest: str, context: Context) -> ModelArtifact:
         settings.float_inputs,
         settings.task,
         settings.head,
+        settings.max_accuracy_drop,
     )
     result = quantise_model(
         path,
