@@ -73,6 +73,3 @@ def _read_config(word: int) -> Npu:
     if npu is None:
         raise StreamError(f"The payload's configuration word, {word:#010x}, names no Ethos-U55, U65 or U85.")
     return npu
-
-
-NpuConfig = Npu

@@ -268,6 +268,3 @@ def _unsqueezed(operator: Operator, x: Tensor, y: Tensor) -> tuple[int, ...]:
     mask = 1 << operator.options.axis % len(x.shape) if operator.kind == "UNPACK" else operator.options.shrinkAxisMask
     sizes = iter(y.shape)
     return tuple(1 if mask >> axis & 1 else next(sizes, 1) for axis in range(len(x.shape)))
-
-
-UNARY, BINARY = NPU_UNARY, NPU_BINARY

@@ -20,6 +20,8 @@ _log = logging.getLogger(__name__)
 _WEIGHTS = {"cycles": (1.0, 0.02, 0.01), "sram": (0.5, 1.0, 0.05), "flash": (0.01, 0.01, 1.0)}
 """What a share of cycles, SRAM and flash is worth under each objective. Tiling can win SRAM back later."""
 _LEAST_GAIN = 0.0004
+_AGREEMENT = 1.01
+"""The two estimates of one untouched model differ by about this much."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,9 @@ def _all_at_once(first: RuleStep, judge: Judge, goal: Goal, rules: Sequence[Rule
         if (rewritten := _apply(rule, model, judge)) is not None:
             model = rewritten.model
             applied.append(rule)
-    repairs = any(rule.repairs for rule in applied)
     name, detail = ", ".join(rule.name for rule in applied), "; ".join(rule.summary for rule in applied)
     step = _compile(first, model, judge, name, detail, any(rule.reshapes for rule in applied)) if applied else None
-    return [step] if step and (repairs or _is_worth_keeping(first, step, judge, goal)) else []
+    return [step] if step and _is_worth_keeping(first, step, judge, goal) else []
 
 
 def _best_step(last: RuleStep, rule: Rule, judge: Judge, goal: Goal) -> RuleStep | None:
@@ -92,7 +93,7 @@ def _best_step(last: RuleStep, rule: Rule, judge: Judge, goal: Goal) -> RuleStep
         if 0 < len(losers) < len(everywhere.changes):
             tried.append(attempt(_apply(rule, last.model, judge, losers)))
     ranked = sorted(filter(None, tried), key=lambda step: -_gain(last, step, goal))
-    return next((step for step in ranked if rule.repairs or _is_worth_keeping(last, step, judge, goal)), None)
+    return next((step for step in ranked if _is_worth_keeping(last, step, judge, goal)), None)
 
 
 def _is_worth_keeping(last: RuleStep, step: RuleStep, judge: Judge, goal: Goal) -> bool:
@@ -100,7 +101,9 @@ def _is_worth_keeping(last: RuleStep, step: RuleStep, judge: Judge, goal: Goal) 
     if _gain(last, step, goal) <= _LEAST_GAIN:
         return False
     slowdown = 1 / speedup(judge, last.candidate, step.candidate).by_count
-    return slowdown <= 1 or _gain(last, step, goal, slowdown) > _LEAST_GAIN
+    # Budgets are set on Vela's estimate. A graph that it overstates must not miss one for want of an equal graph.
+    is_over = any(_is_over(goal, name, last.candidate.figures) for name in ("cycles", "latency_ms"))
+    return slowdown <= (_AGREEMENT if is_over else 1) or _gain(last, step, goal, slowdown) > _LEAST_GAIN
 
 
 def _describe(rule: Rule, changes: Sequence[Change]) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from npu_core.estimate import Candidate, Goal, Judge
-from npu_core.graph import Model, read_model, write_model
+from npu_core.graph import read_model, write_model
 from npu_core.schedule.acceptance import Check, choose
 from npu_core.schedule.equivalence import Original
 from npu_core.schedule.gains import Speedup, rank_builds, speedup
@@ -14,6 +14,7 @@ from npu_core.schedule.origins import with_distinct_names
 from npu_core.schedule.rule_selection import RuleStep, select_rewrites
 from npu_core.schedule.rules import RULES
 from npu_core.schedule.tiling.costs import cpu_operators
+from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
 from npu_core.schedule.tiling.planner import Estimate
 from npu_core.schedule.tiling.ranker import PREPARATION_NAMES, PlanRanker
 from npu_core.schedule.tiling.trials import TilingEffort, Trials
@@ -28,10 +29,6 @@ REWRITE_NAMES = (*(rule.name for rule in RULES), *PREPARATION_NAMES, TILING)
 
 _MOST_FAULTY_RULES = 2
 """The search starts again without a rule that spoils the outputs, but only so often."""
-_QUICK = TilingEffort(rehearsals=1, finals=1, steps=250, thorough=False)
-_SAMPLED_SLOWDOWNS = (1.1, 1.6)
-_SAMPLED_STEPS = 300
-_MUCH_LONGER = 1.15
 _SNUG_ARENAS = (0.7, 0.8)
 """With a little less than it wants, Vela sometimes finds a faster schedule."""
 
@@ -66,6 +63,7 @@ def search(
     effort: Literal["quick", "full"] = "full",
     accept: Check | None = None,
     skip: Collection[str] = (),
+    parameters: TilingParameters = DEFAULT_PARAMETERS,
 ) -> Schedule:
     """The build of `model` that best serves `goal` and gives the same outputs.
 
@@ -97,7 +95,7 @@ def search(
     faulty: list[str] = []
     notes: list[str] = []
     while True:
-        builds, ancestors = _explore(untouched, stock, judge, goal, effort, {*skip, *faulty}, notes)
+        builds, ancestors = _explore(untouched, stock, judge, goal, effort, {*skip, *faulty}, parameters, notes)
         ranked = rank_builds([*stock, *builds], judge, goal, reference)
         optional = set(REWRITE_NAMES) - {TILING} if len(faulty) < _MOST_FAULTY_RULES else ()
         choice = choose(ranked, [start, *ancestors], check, optional)
@@ -115,17 +113,19 @@ def _explore(
     goal: Goal,
     effort: Literal["quick", "full"],
     skip: Collection[str],
+    parameters: TilingParameters,
     notes: list[str],
 ) -> tuple[list[Candidate], list[Candidate]]:
     """The rewritten builds, and the builds that they were rewritten from. What is dropped is added to `notes`."""
     rules = [rule for rule in RULES if rule.name not in skip]
     steps = select_rewrites(untouched.model, judge, goal, effort, rules, start=untouched.candidate)
-    bases, ancestors = _bases(untouched, steps), [step.candidate for step in steps]
+    bases, ancestors = _bases(untouched, steps, parameters), [step.candidate for step in steps]
     builds = [*ancestors, *(_under_other_options(bases[0], judge, goal) if steps else [])]
     if TILING in skip:
         return builds, ancestors
-    bounds = _QUICK if effort == "quick" else _effort_for(untouched.model)
-    trials = Trials(PlanRanker(judge, goal, bounds.steps, skip), bounds)
+    quick = TilingEffort(rehearsals=1, finals=1, steps=parameters.quick_steps, thorough=False)
+    bounds = quick if effort == "quick" else _effort_for(untouched, parameters)
+    trials = Trials(PlanRanker(judge, goal, bounds.steps, skip, parameters), bounds)
     _tile(trials, bases, min([*stock, *builds], key=lambda candidate: goal.rank(candidate.figures)))
     notes += trials.notes
     return [*builds, *trials.candidates], [*ancestors, *trials.ranker.prepared]
@@ -136,10 +136,10 @@ def frontier_of(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
     return tuple(pareto_front(candidates, lambda c: (c.figures.sram_bytes, c.figures.cycles)))
 
 
-def _bases(untouched: RuleStep, steps: Sequence[RuleStep]) -> list[RuleStep]:
+def _bases(untouched: RuleStep, steps: Sequence[RuleStep], parameters: TilingParameters) -> list[RuleStep]:
     """The forms of the graph to tile, likeliest first. A rule that saves cycles may stand in the way of tiles."""
     plain = next((step for step in reversed(steps) if not step.reshapes), untouched)
-    grew = len(plain.model.graph.operators) > _MUCH_LONGER * len(untouched.model.graph.operators) + 4
+    grew = len(plain.model.graph.operators) > parameters.much_longer_ratio * len(untouched.model.graph.operators) + 4
     bases = (*steps[-1:], plain, untouched if grew else plain)
     return list({id(step): step for step in bases}.values())
 
@@ -160,13 +160,15 @@ def _under_other_options(step: RuleStep, judge: Judge, goal: Goal) -> list[Candi
     ]
 
 
-def _effort_for(model: Model) -> TilingEffort:
-    """More layers and larger images need more tiles, and are worth a longer wait."""
-    graph = model.graph
-    scale = max(len(graph.operators) / 40, sum(tensor.nbytes for tensor in graph.inputs) / 30_000)
-    return TilingEffort(
-        rehearsals=5, finals=1 if scale < 1.5 else 2, steps=round(450 * min(max(scale, 1), 2.5)), thorough=True
-    )
+def _effort_for(untouched: RuleStep, parameters: TilingParameters) -> TilingEffort:
+    """More layers and larger images need more tiles, and are worth a longer wait. Cheap trials get more rounds."""
+    graph = untouched.model.graph
+    input_bytes = sum(tensor.nbytes for tensor in graph.inputs)
+    scale = max(len(graph.operators) / parameters.small_model_operators, input_bytes / parameters.small_input_bytes, 1)
+    steps = min(round(parameters.base_steps * scale), parameters.most_steps)
+    rounds = parameters.round_budget // (steps + untouched.candidate.build.encoded_weight_bytes // 1000)
+    rounds = min(max(rounds, parameters.least_rounds), parameters.most_rounds)
+    return TilingEffort(rehearsals=rounds, finals=1 if scale < 1.5 else 2, steps=steps, thorough=True)
 
 
 def _tile(trials: Trials, bases: Sequence[RuleStep], best: Candidate) -> None:
@@ -195,9 +197,14 @@ def _tile(trials: Trials, bases: Sequence[RuleStep], best: Candidate) -> None:
 
 
 def sample_frontier(variant: GraphVariant) -> list[Estimate]:
-    """Memory is ample, but the frontier should show what a little time would buy. With the arena in DRAM, tiles that
-    fit the cache may also be faster."""
-    modest = [e for e in variant.estimates if e.steps - variant.untiled_steps <= _SAMPLED_STEPS]
+    """A few modest plans, so that the frontier shows what a little time would buy where memory is ample.
+
+    With the arena in DRAM, tiles that fit the cache may also be faster.
+    """
+    parameters = variant.planner.parameters
+    modest = [e for e in variant.estimates if e.steps - variant.untiled_steps <= parameters.sampled_steps]
     fastest = variant.estimates[-1].cycles
-    picks = (next((e for e in modest if e.cycles <= fastest * slowdown), None) for slowdown in _SAMPLED_SLOWDOWNS)
+    picks = (
+        next((e for e in modest if e.cycles <= fastest * slowdown), None) for slowdown in parameters.sampled_slowdowns
+    )
     return list({id(estimate): estimate for estimate in picks if estimate}.values())

@@ -9,6 +9,7 @@ from npu_core.estimate.figures import Figures
 from npu_core.estimate.judge import Judge
 from npu_core.graph import Quantisation, read_model, write_model
 from npu_core.graph.compare import interface_difference, same_outputs
+from npu_core.schedule.gains import Speedup, speedup
 from npu_core.simulate.verify import verify
 from npu_core.target import resolve_target
 
@@ -25,10 +26,12 @@ class Outcome:
     kinds: list[str]
     before: Figures
     after: Figures
+    gain: Speedup
 
     @property
     def speedup(self):
-        return self.before.cycles / self.after.cycles
+        """The smaller of the gains by Vela's estimate and by the count of the stream."""
+        return self.gain.confirmed
 
 
 def rewritten(rule, model, target=U55):
@@ -48,7 +51,12 @@ def on_npu(rule, model, target=U55):
     result, judge = rewritten(rule, model, target), judge_for(target)
     before, after = judge.judge(model), judge.judge(write_model(result))
     assert_no_further(model, before, after)
-    return Outcome([operator.kind for operator in result.graph.operators], before.figures, after.figures)
+    return Outcome(
+        [operator.kind for operator in result.graph.operators],
+        before.figures,
+        after.figures,
+        speedup(judge, before, after),
+    )
 
 
 def assert_no_further(model, before, after):

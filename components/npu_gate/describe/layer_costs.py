@@ -112,7 +112,7 @@ def _npu_layer(name: str, work: _Work, target: Target, *, is_timed: bool) -> rep
 
 
 def _cpu_layer(operators: list[Operator], refusals: Mapping[str, str], target: Target) -> report.Layer:
-    first, costs = operators[0], [cpu_cycles(operator) for operator in operators]
+    first, costs = operators[0], [cpu_cycles(operator, target.cpu) for operator in operators]
     scale = target.system.clock_hz / (target.cpu_clock_hz or target.system.clock_hz)
     cycles = None if None in costs else round(scale * sum(cost or 0 for cost in costs))
     reason = refusals.get(first.layer, "Unsupported opType" if refusals else "The compiled file leaves it on the CPU")

@@ -84,8 +84,6 @@ class Rule(ABC):
     """Whether each site gains or loses on its own, so that the losers can be skipped."""
     reshapes: bool = False
     """Whether it moves large tensors out of bricks, which ends Vela's cascades there."""
-    repairs: bool = False
-    """Whether Vela gets the original wrong, so that the rule is kept whatever it costs."""
 
     def apply(self, model: Model, target: Target, skip: Collection[str] = frozenset()) -> Rewritten | None:
         """A rewritten copy of `model`, or None if nothing matches. Sites at the layers in `skip` are left."""
@@ -186,7 +184,3 @@ def _join_reshapes(graph: Graph) -> None:
         if (source.shape, source.quantisation) == (result.shape, result.quantisation):
             graph.redirect(result, source)
     graph.remove_dead_operators()
-
-
-Scene = RewriteContext
-RewriteContext.make = RewriteContext.apply  # type: ignore[attr-defined]

@@ -3,7 +3,6 @@
 from npu_core.schedule.rewriter.rule import Change, Rewritten, Rule
 from npu_core.schedule.rules import (
     affine_chain,
-    bilinear_barrier,
     channel_order,
     channel_padding,
     dead_channels,
@@ -36,7 +35,6 @@ RULES: tuple[Rule, ...] = (
     static_shapes.RULE,
     transposes.RULE,
     tiled_upsampling.RULE,
-    bilinear_barrier.RULE,
     late_resize.RULE,
     # then what removes work, while the layers are still whole,
     unused_taps.RULE,

@@ -12,34 +12,32 @@ import numpy as np
 from npu_core.graph import Array
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.tiling.nodes import COLUMNS, ROWS
+from npu_core.schedule.tiling.parameters import TilingParameters
 from npu_core.schedule.tiling.plan import Halo, Tiling
 from npu_core.support.integers import ceil_div
 
 FIRST, MIDDLE, LAST = PLACES = (0, 1, 2)
-_ROW_COUNTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 48, 64)
-_COLUMN_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16)
-_CHANNEL_COUNTS = (2, 3, 4, 6, 12)
-_NONUNIFORM_COUNTS = (1.5, 1.75, 2, 2.4, 3, 3.5, 4, 5, 6, 8, 12, 16, 24, 32)
-_MOST_TILES = 128
-_MOST_CASCADED_BANDS = 6
-_MOST_STREAMED_STRIPS = 4
 
 
 class Choice(NamedTuple):
+    """A tiling of a whole output, or one band or strip of a non-uniform tiling."""
+
     tiling: Tiling
     nonuniform_axis: int | None = None
-    """Then it stands for only one tile's length of this axis, at `place`."""
+    """If given, the choice covers only one tile's length of this axis, at `place`."""
     place: int = MIDDLE
 
 
 @dataclass(frozen=True)
 class Choices:
+    """Many choices for one output, with their fields as arrays so that all are costed at once."""
+
     sizes: tuple[int, ...]
     entries: tuple[Choice, ...]
     tile: Array
     """By axis, then by choice; so are `starts`, `counts` and `fill`."""
     starts: Array
-    """Of a typical tile."""
+    """Where a typical tile starts."""
     counts: Array
     fill: Array
     """The average tile's share of a typical one: the last may be short."""
@@ -57,16 +55,21 @@ class Choices:
 
 
 @lru_cache(maxsize=64)
-def uniform_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
-    """The first is to leave the segment alone."""
+def uniform_choices(sizes: tuple[int, ...], packing: bool, parameters: TilingParameters) -> Choices:
+    """The tilings with equal tiles of an output of these sizes. The first leaves the segment alone."""
     rows, columns, channels = sizes
-    heights, widths = _lengths(rows, _ROW_COUNTS), _lengths(columns, _COLUMN_COUNTS if rows > 1 else _ROW_COUNTS)
-    depths = [depth for depth in _lengths(channels, _CHANNEL_COUNTS, BRICK_DEPTH) if depth < channels]
+    heights, widths = (
+        _lengths(rows, parameters.row_counts),
+        _lengths(columns, parameters.column_counts if rows > 1 else parameters.row_counts),
+    )
+    depths = [depth for depth in _lengths(channels, parameters.channel_counts, BRICK_DEPTH) if depth < channels]
     found = [
         choice
         for height, width in product(heights, widths)
-        if ceil_div(rows, height) * ceil_div(columns, width) <= _MOST_TILES
-        for choice in _ways((height, width, channels), rows, width * _MOST_STREAMED_STRIPS >= columns)
+        if ceil_div(rows, height) * ceil_div(columns, width) <= parameters.most_tiles
+        for choice in _ways(
+            (height, width, channels), rows, width * parameters.most_streamed_strips >= columns, parameters
+        )
     ]
     found += _packed([way for way in found if packing and way.tiling.tile != sizes])
     found += [Choice(Tiling((height, columns, depth))) for depth in depths for height in heights[:4]]
@@ -74,19 +77,22 @@ def uniform_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
 
 
 @lru_cache(maxsize=16)
-def nonuniform_choices(sizes: tuple[int, ...], packing: bool) -> Choices:
+def nonuniform_choices(sizes: tuple[int, ...], packing: bool, parameters: TilingParameters) -> Choices:
+    """The single bands and strips that non-uniform tilings are put together from."""
     rows, columns, channels = sizes
     found = [
         way._replace(nonuniform_axis=ROWS, place=place)
-        for height, place in product(_lengths(rows, (*_NONUNIFORM_COUNTS, *_ROW_COUNTS[1:])), PLACES)
-        for way in _ways((height, columns, channels), rows, True)
+        for height, place in product(
+            _lengths(rows, (*parameters.nonuniform_counts, *parameters.row_counts[1:])), PLACES
+        )
+        for way in _ways((height, columns, channels), rows, True, parameters)
     ]
     found += [
         way._replace(nonuniform_axis=COLUMNS, place=place)
         for height, width, place in product(
-            _lengths(rows, _ROW_COUNTS[:-2]), _lengths(columns, _NONUNIFORM_COUNTS), PLACES
+            _lengths(rows, parameters.row_counts[:-2]), _lengths(columns, parameters.nonuniform_counts), PLACES
         )
-        for way in _ways((height, width, channels), rows, True)
+        for way in _ways((height, width, channels), rows, True, parameters)
     ]
     return _as_arrays(sizes, found + _packed(found) if packing else found)
 
@@ -99,9 +105,9 @@ def _lengths(size: int, counts: Sequence[float], granule: int = 1) -> list[int]:
     return sorted({min(math.ceil(size / (count * granule)) * granule, size) for count in counts}, reverse=True)
 
 
-def _ways(tile: tuple[int, ...], rows: int, may_stream: bool) -> Iterator[Choice]:
+def _ways(tile: tuple[int, ...], rows: int, may_stream: bool, parameters: TilingParameters) -> Iterator[Choice]:
     yield Choice(Tiling(tile))
-    if tile[ROWS] * _MOST_CASCADED_BANDS >= rows:
+    if tile[ROWS] * parameters.most_cascaded_bands >= rows:
         yield Choice(Tiling(tile, cascaded=True))
     if may_stream and tile[ROWS] < rows:
         yield from (Choice(Tiling(tile, *way)) for way in product((Halo.WINDOW, Halo.EDGE), (False, True)))
@@ -109,10 +115,10 @@ def _ways(tile: tuple[int, ...], rows: int, may_stream: bool) -> Iterator[Choice
 
 def _as_arrays(sizes: tuple[int, ...], entries: Sequence[Choice]) -> Choices:
     whole, tile = np.array(sizes)[:, None], np.array([entry.tiling.tile for entry in entries]).T.copy()
-    graded = np.array([[entry.nonuniform_axis == axis for entry in entries] for axis in range(3)])
+    nonuniform = np.array([[entry.nonuniform_axis == axis for entry in entries] for axis in range(3)])
     halo, place = np.array([(entry.tiling.halo, entry.place) for entry in entries]).T
     counts = ceil_div(whole, tile)
-    starts = np.where(graded, (whole - tile) * place // 2, (counts - 1) // 2 * tile)
+    starts = np.where(nonuniform, (whole - tile) * place // 2, (counts - 1) // 2 * tile)
     # Near the top, the rows that a stream computes ahead do not run into the bottom edge.
     starts[ROWS] = np.where(halo, np.minimum(2, sizes[ROWS] - tile[ROWS]), starts[ROWS])
     return Choices(
@@ -120,8 +126,8 @@ def _as_arrays(sizes: tuple[int, ...], entries: Sequence[Choice]) -> Choices:
         tuple(entries),
         tile,
         starts,
-        np.where(graded, 1, counts),
-        np.where(graded, 1, whole / (tile * counts)),
+        np.where(nonuniform, 1, counts),
+        np.where(nonuniform, 1, whole / (tile * counts)),
         counts.prod(axis=0) > 1,
         halo,
         np.array([entry.tiling.recompute_cheap_halos for entry in entries]),

@@ -9,6 +9,7 @@ from npu_core.graph.operators import CONVOLUTIONS
 from npu_core.hardware.rates import LANES, SCALE_BYTES, WEIGHT_LOAD_CYCLES, bytes_per_cycle, kernel_steps, output_work
 from npu_core.schedule.layout import Layout, plan_layouts
 from npu_core.schedule.tiling.execution_order import ExecutionOrder
+from npu_core.schedule.tiling.parameters import TilingParameters
 from npu_core.support.integers import ceil_div
 from npu_core.target import Target
 from npu_core.vela import Build
@@ -17,8 +18,12 @@ from npu_core.vela.build import ScheduledOperation
 
 @dataclass(frozen=True)
 class NodeCost:
+    """What one node costs when it runs whole."""
+
     cycles: int
-    """With its weights at hand."""
+    """Its cycles if its weights are in SRAM already."""
+    measured_cycles: int
+    """Its cycles in the compilation, with any wait for weights."""
     weight_bytes: int
     scratch_bytes: int
     """The tensors inside an operator that Vela lowers to several steps, such as a softmax."""
@@ -29,14 +34,17 @@ class NodeCost:
 
 @dataclass(frozen=True)
 class GraphCosts:
+    """All that the fast model needs to know of a graph and a target."""
+
     nodes: tuple[NodeCost, ...]
     unpadded: frozenset[Tensor]
     """The tensors that are NHWC already."""
     cycles_per_weight_byte: float
-    """To fetch it; zero where the constants are in SRAM."""
+    """The time to fetch a byte of weights; zero where the constants are in SRAM."""
     cycles_per_copied_byte: float
     block_pixels: int
     """About how many output pixels one pass over the weights serves."""
+    parameters: TilingParameters
 
 
 def cpu_operators(graph: Graph, profile: Build) -> set[Operator]:
@@ -44,7 +52,7 @@ def cpu_operators(graph: Graph, profile: Build) -> set[Operator]:
     return {operator for index, operator in enumerate(graph.operators) if index in indices or not operator.outputs}
 
 
-def costs_of(flow: ExecutionOrder, profile: Build, target: Target) -> GraphCosts:
+def costs_of(flow: ExecutionOrder, profile: Build, target: Target, parameters: TilingParameters) -> GraphCosts:
     steps: defaultdict[Operator, list[ScheduledOperation]] = defaultdict(list)
     for step in profile.steps:
         if step.operator_index is not None:
@@ -55,7 +63,7 @@ def costs_of(flow: ExecutionOrder, profile: Build, target: Target) -> GraphCosts
     copy = max(2 / bytes_per_cycle(target, system.arena), output_work("maximum") / npu.macs)
     placements = plan_layouts(flow.graph, npu.family, cpu_operators(flow.graph, profile))
     unpadded = frozenset(tensor for tensor, placement in placements.items() if placement.layout == Layout.NHWC)
-    return GraphCosts(nodes, unpadded, fetch, copy, max(npu.macs // npu.cores // 2, 48))
+    return GraphCosts(nodes, unpadded, fetch, copy, max(npu.macs // npu.cores // 2, 48), parameters)
 
 
 def _node_cost(operator: Operator, steps: Sequence[ScheduledOperation], profile: Build) -> NodeCost:
@@ -73,7 +81,9 @@ def _node_cost(operator: Operator, steps: Sequence[ScheduledOperation], profile:
     weights = sum(step.weight_bytes + step.scale_bytes for step in busy)
     weights += SCALE_BYTES * operator.output.shape[-1] if weights else 0
     cycles = sum(step.unstalled_cycles for step in busy)
-    return NodeCost(cycles, weights, scratch, len(busy), min(_pass_cycles(operator), cycles))
+    return NodeCost(
+        cycles, sum(step.cycles for step in busy), weights, scratch, len(busy), min(_pass_cycles(operator), cycles)
+    )
 
 
 def _pass_cycles(operator: Operator) -> int:

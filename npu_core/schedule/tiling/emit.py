@@ -62,11 +62,22 @@ def is_chained(flow: ExecutionOrder, position: int) -> bool:
     if flow.readers.get(node.output) != [position + 1] or position + 1 == len(flow.nodes):
         return False
     following = flow.nodes[position + 1]
-    if not all(n.accesses and n.kind in WRITES_IN_PLACE and n.kind != "PRELU" for n in (node, following)):
+    if not (_can_cascade(flow, node) and _can_cascade(flow, following)):
         return False
     primary = next(read for read in following.reads if not read.source.is_constant)
     unsliced = primary.source is node.output and primary.sizes == extents(node.output)
     return unsliced and extents(following.output)[ROWS] > 1
+
+
+def _can_cascade(flow: ExecutionOrder, node: Node) -> bool:
+    """An activation is in a cascade only as part of the operator before it, and a QUANTIZE never is."""
+    if not node.accesses or node.kind not in WRITES_IN_PLACE - {"PRELU", "QUANTIZE"}:
+        return False
+    if node.kind not in NPU_UNARY:
+        return True
+    writer = flow.writers.get(node.sources[0])
+    is_fused = writer is not None and flow.nodes[writer].kind in WRITES_IN_PLACE - {"QUANTIZE"}
+    return is_fused and len(flow.readers[node.sources[0]]) == 1
 
 
 def is_wasteful(flow: ExecutionOrder, position: int, last: int) -> bool:

@@ -25,14 +25,12 @@ from npu_core.schedule.tiling.pieces import UPSAMPLERS, WRITES_IN_PLACE
 from npu_core.schedule.tiling.plan import Halo
 from npu_core.schedule.tiling.timing import tile_timing
 
-LONGEST_SEGMENT = 64
 _REGROUPING = frozenset({"RESHAPE", "RESIZE_BILINEAR", "SOFTMAX"})
-_STREAM_GAPS = 0.06  # kept halos outlive their neighbours, and Vela's allocator cannot pack them perfectly
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """Of nodes `first` to the last, by choice of tiling. The segment's whole inputs and output are not counted."""
+    """The memory and cycles of a segment under each choice of tiling, without its whole inputs and output."""
 
     first: int
     peak_bytes: Array
@@ -59,9 +57,9 @@ def reuses_input(flow: ExecutionOrder, costs: GraphCosts, position: int, source:
 
 
 def footprints(flow: ExecutionOrder, costs: GraphCosts, last: int, choices: Choices) -> Iterator[Footprint]:
-    """For ever longer segments, as far back as they can be tiled."""
+    """The footprints of ever longer segments that end at `last`, as far back as they can be tiled."""
     walk = _Walk(flow, costs, last, choices)
-    for first in range(last, max(last - LONGEST_SEGMENT, -1), -1):
+    for first in range(last, max(last - costs.parameters.longest_segment, -1), -1):
         node = flow.nodes[first]
         if first < last and (not node.accesses or flow.readers[node.output][-1] > last):
             return
@@ -76,11 +74,12 @@ class _Walk:
         self.flow, self.costs, self.last = flow, costs, last
         node = flow.nodes[last]
         self.output_sizes, self.choices = choices.sizes, choices
-        self.origin = last - LONGEST_SEGMENT + 1
+        longest = costs.parameters.longest_segment
+        self.origin = last - longest + 1
         self.tiles = choices.counts.prod(axis=0)
         self.tiled = choices.tiled
-        self.live = np.zeros((2 * LONGEST_SEGMENT, len(choices.entries)))
-        self.buffers, self.buffered, self.unbuffered = np.zeros((3, LONGEST_SEGMENT, len(choices.entries)))
+        self.live = np.zeros((2 * longest, len(choices.entries)))
+        self.buffers, self.buffered, self.unbuffered = np.zeros((3, longest, len(choices.entries)))
         self.held, self.largest_window, self.steps, self.copy_cycles = np.zeros((4, len(choices.entries)))
         typical = tuple(zip(choices.starts, choices.starts + choices.tile, strict=True))
         self.wanted: dict[Tensor, Region] = {node.output: typical}
@@ -100,7 +99,7 @@ class _Walk:
         roomy = np.maximum(needs.max(axis=0), tight)
         cramped = np.where(needs <= tight, self.buffered[row:], self.unbuffered[row:]).sum(axis=0)
         cycles = np.stack([cramped, self.buffered[row:].sum(axis=0)]) + self.copy_cycles
-        gaps = _STREAM_GAPS * (tight + self.held) * (self.choices.halo > 0)
+        gaps = self.costs.parameters.halo_gap_share * (tight + self.held) * (self.choices.halo > 0)
         return Footprint(first, np.stack([tight, roomy]) + (self.held + gaps), cycles, self.steps.copy(), gaps)
 
     def prepend(self, position: int) -> None:

@@ -1,8 +1,10 @@
-"""The ways to run one segment that are worth having: none needs both more memory and more cycles than another."""
+"""The ways to run a segment that are worth having: none needs both more memory and more cycles than another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from functools import reduce
+from operator import iadd
 
 import numpy as np
 
@@ -10,15 +12,14 @@ from npu_core.graph import Array, Tensor
 from npu_core.schedule.tiling.choices import FIRST, LAST, MIDDLE, Choice, Choices
 from npu_core.schedule.tiling.footprint import Footprint
 from npu_core.schedule.tiling.nodes import COLUMNS, ROWS
+from npu_core.schedule.tiling.parameters import TilingParameters
 from npu_core.support.pareto import pareto_indices
 
-_MOST_STEPS = 1200
-_NONUNIFORM_LIMITS = 48
 _STEPS_TO_JOIN_A_PART = 2
 
 
 class Style(IntEnum):
-    """The model errs alike within each."""
+    """A class of tilings within which the fast model's errors are alike."""
 
     UNTILED = 0
     TILED = 1
@@ -27,56 +28,69 @@ class Style(IntEnum):
 
 @dataclass(frozen=True)
 class ParetoSet:
-    """Entries by rising memory. A graded menu counts the output's parts in `peak_bytes`; the others leave it out."""
+    """Ways to run segments that end at one node, as arrays with an entry for each."""
 
-    first: int
+    first: Array
+    """The segment's first node."""
     peak_bytes: Array
+    """It counts the parts of the output only if the tiling is `nonuniform`."""
     cycles: Array
     steps: Array
     gap_bytes: Array
     styles: Array
+    nonuniform: Array
     choices: Sequence[tuple[Choice, ...]]
-    graded: bool = False
+
+    @classmethod
+    def joined(cls, sets: Sequence["ParetoSet"]) -> "ParetoSet":
+        arrays = {
+            f.name: np.concatenate([getattr(s, f.name) for s in sets]) for f in fields(cls) if f.name != "choices"
+        }
+        return cls(**arrays, choices=reduce(iadd, (s.choices for s in sets), []))
 
 
-def uniform_pareto_set(footprint: Footprint, choices: Choices, step_price_cycles: float) -> ParetoSet:
+def uniform_pareto_set(footprint: Footprint, choices: Choices, price: float, parameters: TilingParameters) -> ParetoSet:
+    """The untiled segment, then its best tilings with equal tiles. `price` is that of a step, in cycles."""
     peaks, cycles, steps = footprint.peak_bytes.ravel(), footprint.cycles.ravel(), np.tile(footprint.steps, 2)
     tiled = np.tile(choices.tiled, 2)
-    cost = np.where(tiled & (steps <= _MOST_STEPS), cycles + step_price_cycles * steps, np.inf)
+    cost = np.where(tiled & (steps <= parameters.most_segment_steps), cycles + price * steps, np.inf)
     best = np.append(np.flatnonzero(~tiled), pareto_indices(peaks, cost))
     which = best % footprint.steps.size
-    styles = tiled[best] * (1 + choices.cascaded[which])
-    entries = [(choices.entries[index],) for index in which]
     return ParetoSet(
-        footprint.first, peaks[best], cycles[best], steps[best], footprint.gap_bytes[which], styles, entries
+        np.full(best.size, footprint.first),
+        peaks[best],
+        cycles[best],
+        steps[best],
+        footprint.gap_bytes[which],
+        tiled[best] * (1 + choices.cascaded[which]),
+        np.zeros(best.size, bool),
+        [(choices.entries[index],) for index in which],
     )
 
 
 def nonuniform_pareto_set(
-    footprint: Footprint, choices: Choices, output: Tensor, step_price_cycles: float
-) -> ParetoSet | None:
-    """Tiles that shrink as the finished parts of the output pile up, so that memory stays level."""
+    footprint: Footprint, choices: Choices, output: Tensor, price: float, parameters: TilingParameters
+) -> ParetoSet:
+    """Tilings whose tiles shrink as the finished parts of the output pile up, so that memory stays level."""
     families: dict[object, list[int]] = {}
     for index, (tiling, axis, _) in enumerate(choices.entries):
         if axis is not None and tiling.tile[axis] < choices.sizes[axis]:
             # The bands of one stream must agree on how they keep halos, but strips are independent.
             families.setdefault(replace(tiling, tile=()) if axis == ROWS else COLUMNS, []).append(index)
-    found = [entry for f in families.values() for entry in _grade(footprint, choices, f, output, step_price_cycles)]
-    if not found:
-        return None
+    count = parameters.nonuniform_memory_limits
+    found = [path for family in families.values() for path in _paths(footprint, choices, family, output, price, count)]
     peaks, cycles, steps, gaps = (np.array([entry[field] for entry in found], float) for field in range(4))
-    best = pareto_indices(peaks, np.where(steps <= _MOST_STEPS, cycles + step_price_cycles * steps, np.inf))
+    best = pareto_indices(peaks, np.where(steps <= parameters.most_segment_steps, cycles + price * steps, np.inf))
     sequences = [found[index][4] for index in best]
     styles = np.array([1 + any(choice.tiling.cascaded for choice in sequence) for sequence in sequences], int)
-    return ParetoSet(
-        footprint.first, peaks[best], cycles[best], steps[best], gaps[best], styles, sequences, graded=True
-    )
+    first, flags = np.full(best.size, footprint.first), np.ones(best.size, bool)
+    return ParetoSet(first, peaks[best], cycles[best], steps[best], gaps[best], styles, flags, sequences)
 
 
-def _grade(
-    footprint: Footprint, choices: Choices, family: list[int], output: Tensor, price: float
+def _paths(
+    footprint: Footprint, choices: Choices, family: list[int], output: Tensor, price: float, limit_count: int
 ) -> list[tuple[float, float, float, float, tuple[Choice, ...]]]:
-    """A shortest path along the graded axis, for a range of memory limits at once."""
+    """The peak, cycles, steps, gaps and tiles of the shortest path along the axis, under each of many limits."""
     axis = choices.entries[family[0]].nonuniform_axis or ROWS
     size, which = choices.sizes[axis], np.tile(family, 2)
     peaks, cycles = footprint.peak_bytes[:, family].ravel(), footprint.cycles[:, family].ravel()
@@ -86,9 +100,9 @@ def _grade(
     cost = cycles + price * steps
     groups = (np.flatnonzero((lengths == n) & (places == p)) for n in np.unique(lengths) for p in np.unique(places))
     useful = np.concatenate([group[pareto_indices(peaks[group], cost[group])] for group in groups])
-    limits = output.nbytes + np.geomspace(peaks.min() + 1, peaks[useful].max() + 1, _NONUNIFORM_LIMITS)
-    remaining = np.zeros((size + 1, _NONUNIFORM_LIMITS))
-    taken = np.zeros((size, _NONUNIFORM_LIMITS), int)
+    limits = output.nbytes + np.geomspace(peaks.min() + 1, peaks[useful].max() + 1, limit_count)
+    remaining = np.zeros((size + 1, limit_count))
+    taken = np.zeros((size, limit_count), int)
     for done in range(size - 1, -1, -1):
         stops = np.minimum(done + lengths[useful], size)
         suits = places[useful] == (FIRST if done == 0 else np.where(stops == size, LAST, MIDDLE))

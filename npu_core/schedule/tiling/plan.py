@@ -18,6 +18,8 @@ class Halo(IntEnum):
 
 @dataclass(frozen=True)
 class Tiling:
+    """How a segment's output is cut into tiles, and how those are run."""
+
     tile: tuple[int, ...]
     """The rows, columns and channels of the segment's output that one tile computes."""
     halo: Halo = Halo.RECOMPUTE
@@ -36,8 +38,8 @@ class Segment:
     first: int
     last: int
     tilings: tuple[Tiling, ...]
-    """None leaves it to Vela, and one covers the whole output. Several are graded: each covers one tile's length of
-    `axis`, and the output is joined at the end, so early tiles have the room that later results will take."""
+    """None leaves it to Vela, and one covers the whole output. Several are non-uniform: each covers one tile's length
+    of `axis`, and the output is joined at the end, so early tiles have the room that later results will take."""
     axis: int = 0
 
     @property
@@ -47,6 +49,8 @@ class Segment:
 
 @dataclass(frozen=True)
 class Plan:
+    """The tiled segments of a graph."""
+
     segments: tuple[Segment, ...]
     packed: frozenset[Tensor] = frozenset()
     """Whole tensors to hold without padding their channels to 16."""

@@ -12,15 +12,11 @@ from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.execution_order import ExecutionOrder
 from npu_core.schedule.tiling.nodes import CHANNELS, ROWS, extents, is_plain
+from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
 from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
 from npu_core.support.integers import ceil_div
 
 _COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
-_MOST_RECOMPUTED_NODES = 8
-_LEAST_SHRINKAGE = 0.8
-_LONGEST_WAIT = 12
-_GROUPS = 3
-_LEAST_EXPANSION = 3
 
 
 def order_operands(model: Model) -> Model:
@@ -45,7 +41,9 @@ def order_operands(model: Model) -> Model:
     return replace(model, subgraphs=[replace(model.graph, operators=operators), *model.subgraphs[1:]])
 
 
-def recompute_skips(model: Model, flow: ExecutionOrder, tensors: Collection[Tensor]) -> tuple[Model, int]:
+def recompute_skips(
+    model: Model, flow: ExecutionOrder, tensors: Collection[Tensor], parameters: TilingParameters = DEFAULT_PARAMETERS
+) -> tuple[Model, int]:
     """Compute each of `tensors` again for its late readers, where what it is made from is smaller, and count them.
 
     x ─ CONV ─ skip ─ … ─ ADD          x ─ CONV ─ … ─ ADD
@@ -55,8 +53,8 @@ def recompute_skips(model: Model, flow: ExecutionOrder, tensors: Collection[Tens
     replacements: dict[Operator, list[Operator]] = {}
     count = 0
     for tensor in sorted(tensors, key=lambda t: flow.writers.get(t, -1)):
-        origins = _smaller_origins(flow, tensor)
-        for group in _reader_groups(flow, tensor)[1:] if origins else ():
+        origins = _smaller_origins(flow, tensor, parameters)
+        for group in _reader_groups(flow, tensor, parameters)[1:] if origins else ():
             count += 1
             nodes = [flow.nodes[position] for position in group]
             readers = [node.operator for node in nodes]
@@ -73,7 +71,9 @@ def recompute_skips(model: Model, flow: ExecutionOrder, tensors: Collection[Tens
     return replace(model, subgraphs=[graph, *model.subgraphs[1:]]), count
 
 
-def group_channels(model: Model, flow: ExecutionOrder, within: Collection[int]) -> tuple[Model, int]:
+def group_channels(
+    model: Model, flow: ExecutionOrder, within: Collection[int], parameters: TilingParameters = DEFAULT_PARAMETERS
+) -> tuple[Model, int]:
     """Run each wide convolution and the depthwise one after it a few channels at a time, and count the pairs."""
     segments = []
     for first in sorted(within):
@@ -85,14 +85,18 @@ def group_channels(model: Model, flow: ExecutionOrder, within: Collection[int]) 
         nodes = flow.nodes[first : last + 1]
         *plane, channels = extents(nodes[-1].output)
         chained = all(n.accesses and flow.readers[n.output] == [at + 1] for at, n in enumerate(nodes[:-1], first))
-        expands = channels == extents(wide.output)[CHANNELS] >= _LEAST_EXPANSION * extents(wide.sources[0])[CHANNELS]
-        depth = ceil_div(channels, _GROUPS * BRICK_DEPTH) * BRICK_DEPTH
+        expands = (
+            channels
+            == extents(wide.output)[CHANNELS]
+            >= parameters.least_expansion * extents(wide.sources[0])[CHANNELS]
+        )
+        depth = ceil_div(channels, parameters.channel_groups * BRICK_DEPTH) * BRICK_DEPTH
         if chained and expands and nodes[-1].accesses and depth < channels:
             segments.append(Segment(first, last, (Tiling((*plane, depth)),)))
     return apply_plan(model, flow, Plan(tuple(segments))), len(segments)
 
 
-def _reader_groups(flow: ExecutionOrder, tensor: Tensor) -> list[list[int]]:
+def _reader_groups(flow: ExecutionOrder, tensor: Tensor, parameters: TilingParameters) -> list[list[int]]:
     """Readers that are too far apart, or too well separated, ever to share a tile."""
     readers = flow.readers[tensor]
     if readers[-1] == len(flow.nodes):
@@ -100,21 +104,25 @@ def _reader_groups(flow: ExecutionOrder, tensor: Tensor) -> list[list[int]]:
     groups = [[readers[0]]]
     for earlier, later in pairwise(readers):
         between = flow.nodes[earlier:later]
-        if len(between) > _LONGEST_WAIT or any(not n.accesses or extents(n.output)[ROWS] == 1 for n in between):
+        if len(between) > parameters.longest_wait or any(
+            not n.accesses or extents(n.output)[ROWS] == 1 for n in between
+        ):
             groups.append([])
         groups[-1].append(later)
     return groups
 
 
-def _smaller_origins(flow: ExecutionOrder, tensor: Tensor) -> set[Tensor]:
+def _smaller_origins(flow: ExecutionOrder, tensor: Tensor, parameters: TilingParameters) -> set[Tensor]:
     """The smallest set of tensors, a few nodes back, from which this one follows."""
-    origins, best, least = {tensor}, set[Tensor](), _LEAST_SHRINKAGE * tensor.nbytes
-    for _ in range(_MOST_RECOMPUTED_NODES):
+    origins, best, least = {tensor}, set[Tensor](), parameters.recomputed_size_share * tensor.nbytes
+    for _ in range(parameters.most_recomputed_nodes):
         latest = max(origins, key=lambda t: flow.writers.get(t, -1))
         if latest not in flow.writers or not flow.nodes[flow.writers[latest]].accesses:
             break
         origins = (origins - {latest}) | set(flow.nodes[flow.writers[latest]].sources)
-        if (size := sum(origin.nbytes for origin in origins)) < _LEAST_SHRINKAGE * least or (size < least and not best):
+        if (size := sum(origin.nbytes for origin in origins)) < parameters.recomputed_size_share * least or (
+            size < least and not best
+        ):
             best, least = origins, size
     return best
 

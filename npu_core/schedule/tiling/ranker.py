@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 from npu_core.estimate import Candidate, Figures, Goal, Judge
 from npu_core.graph import Model, write_model
 from npu_core.schedule.rules.row_sums import ROW_SUMS
-from npu_core.schedule.tiling.planner import Estimate
+from npu_core.schedule.tiling.output_order import order_outputs
+from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
+from npu_core.schedule.tiling.planner import Estimate, Part
 from npu_core.schedule.tiling.prepare import group_channels, recompute_skips
 from npu_core.schedule.tiling.variant import GraphVariant
 from npu_core.vela import VelaError
@@ -15,54 +17,57 @@ from npu_core.vela import VelaError
 _log = logging.getLogger(__name__)
 
 Key = tuple[float, float]
-_LEAST_STEP_PRICE_CYCLES = 150
-_LONG_GRAPH_OPERATORS = 60
-_CYCLES_WORTH_IN_SRAM = 0.1
-"""With no limit on cycles, 1% of SRAM is still not worth more than 10% of them."""
-_MOST_NONUNIFORM_SEGMENTS = 8
-_NEAR_PEAK = 0.93
-_LARGE_SHARE = 6
-_CLOSE = 1.15
-_MOST_VARIANTS = 2
 
 
 @dataclass(frozen=True)
 class Proposal:
+    """A plan for one form of the graph, and how well it is expected to serve the goal."""
+
     variant: GraphVariant
     estimate: Estimate
     key: Key
 
     @property
     def identity(self) -> object:
-        """Plans that differ only away from their peak are not worth a compilation each."""
-        return self.variant, tuple(p.segment for p in self.estimate.parts if _is_near(p.peak_bytes, self.estimate))
+        return self.variant, self.estimate.plan
 
 
 class PlanRanker:
-    def __init__(self, judge: Judge, goal: Goal, most_steps: int, skip: Container[str] = ()) -> None:
+    """Holds the forms of a graph that are worth tiling, and ranks their plans for a goal."""
+
+    def __init__(
+        self,
+        judge: Judge,
+        goal: Goal,
+        most_steps: int,
+        skip: Container[str] = (),
+        parameters: TilingParameters = DEFAULT_PARAMETERS,
+    ) -> None:
         """No plan may add more than `most_steps` to Vela's schedule."""
         self.judge, self.goal, self.most_steps = judge, goal, most_steps
-        self.skip = skip
+        self.skip, self.parameters = skip, parameters
         self.variants: list[GraphVariant] = []
         self.prepared: list[Candidate] = []
         """The build after each preparation."""
 
     def add(self, model: Model, profile: Candidate) -> GraphVariant:
         _log.info("Planning tiles for %d operators", len(model.graph.operators))
-        self.variants.append(GraphVariant(model, profile, self.judge, self._step_price(model, profile.figures)))
+        self.variants.append(
+            GraphVariant(model, profile, self.judge, self._step_price(model, profile.figures), self.parameters)
+        )
         return self.variants[-1]
 
     def key(self, figures: Figures) -> Key:
         """Like the goal's rank, but only what tiling trades."""
         objective, limits = float(self.goal.objective(figures)), self.goal.limits
         if self.goal.minimise == "sram" and limits.cycles is None and limits.latency_ms is None:
-            objective *= figures.cycles**_CYCLES_WORTH_IN_SRAM
+            objective *= figures.cycles**self.parameters.cycles_worth_in_sram
         return self.goal.excess(figures), objective
 
     def best(self, among: Sequence[GraphVariant] = (), margin: float = 0.0, but: Container[object] = ()) -> Proposal:
         """The best plan, were the figure that it trades away to come out worse by the share `margin`."""
         proposals = [
-            Proposal(variant, estimate, self.key(self._with_margin(variant.predict(estimate), margin)))
+            Proposal(variant, estimate, self.key(self._with_margin(variant, estimate, margin)))
             for variant in among or self.variants
             for estimate in variant.estimates
             if estimate.steps - variant.untiled_steps <= self.most_steps or estimate is variant.estimates[-1]
@@ -77,14 +82,16 @@ class PlanRanker:
         self.variants = []
         for proposal in proposals:
             variant = proposal.variant
-            close = proposal.estimate.peak_bytes < _CLOSE * proposals[0].estimate.peak_bytes
+            close = (
+                proposal.estimate.peak_bytes < self.parameters.close_variant_ratio * proposals[0].estimate.peak_bytes
+            )
             if close and not any(
                 _peak_layers(p) == _peak_layers(proposal) for p in proposals if p.variant in self.variants
             ):
                 self.variants.append(variant)
-        del self.variants[_MOST_VARIANTS:]
+        del self.variants[self.parameters.most_variants :]
 
-    def grade(self) -> None:
+    def refine(self) -> None:
         """Refine the segments that set the peak, in each variant's best plan and its neighbours on the frontier."""
         for variant in self.variants:
             at = variant.estimates.index(self.best([variant]).estimate)
@@ -92,11 +99,22 @@ class PlanRanker:
             segments = {
                 (part.segment.first, part.segment.last): part.segment
                 for _, estimate in nearest
-                for part in estimate.parts
-                if part.segment.tilings and _is_near(part.peak_bytes, estimate)
+                for part in _parts_near_peak(variant, estimate)
+                if part.segment.tilings
             }
-            if variant.planner.grade(list(segments.values())[:_MOST_NONUNIFORM_SEGMENTS]):
+            if variant.planner.refine(list(segments.values())[: self.parameters.most_nonuniform_segments]):
                 variant.replan()
+
+    def tune_step_prices(self) -> None:
+        """Lower the price of a step where cycles run out before steps do, and raise it where steps run out first."""
+        for variant in self.variants:
+            planner, before = variant.planner, self.best([variant])
+            price, estimates = planner.price, variant.estimates
+            has_steps_left = before.estimate.steps - variant.untiled_steps < 0.7 * self.most_steps
+            planner.price *= self.parameters.step_price_factor ** (-1 if has_steps_left else 1)
+            variant.replan()
+            if self.best([variant]).key >= before.key:
+                planner.price, variant.estimates = price, estimates
 
     def prepare(self, variant: GraphVariant) -> None:
         """Try each preparation where the peak is, and build on it unless it promises less."""
@@ -123,28 +141,27 @@ class PlanRanker:
         goal, cycles = self.goal, figures.cycles
         allowed = goal.limits.cycles or (goal.limits.latency_ms or 2 * figures.latency_ms) / figures.latency_ms * cycles
         spare = {"sram": min(allowed, 4 * cycles) - cycles, "cycles": cycles / 8, "flash": 16 * cycles}[goal.minimise]
-        length = min(len(model.graph.operators) / _LONG_GRAPH_OPERATORS, 1)
-        return max(spare * length / (2 * self.most_steps), _LEAST_STEP_PRICE_CYCLES)
+        length = min(len(model.graph.operators) / self.parameters.long_graph_operators, 1)
+        return max(spare * length / (2 * self.most_steps), self.parameters.least_step_price_cycles)
 
-    def _with_margin(self, figures: Figures, margin: float) -> Figures:
+    def _with_margin(self, variant: GraphVariant, estimate: Estimate, margin: float) -> Figures:
         if self.goal.minimise == "sram":
-            return replace(
-                figures, cycles=round(figures.cycles * (1 + margin)), latency_ms=figures.latency_ms * (1 + margin)
-            )
-        return figures if not margin else replace(figures, sram_bytes=round(figures.sram_bytes * (1 + margin / 2)))
+            return variant.predict(replace(estimate, cycles=round(estimate.cycles + margin * estimate.tiled_cycles)))
+        return variant.predict(replace(estimate, peak_bytes=round(estimate.peak_bytes * (1 + margin / 3))))
 
 
-def _is_near(peak_bytes: int, estimate: Estimate) -> bool:
-    return peak_bytes >= _NEAR_PEAK * estimate.peak_bytes
+def _parts_near_peak(variant: GraphVariant, estimate: Estimate) -> list[Part]:
+    least_bytes = variant.planner.parameters.near_peak_share * estimate.peak_bytes
+    return [part for part in estimate.parts if part.peak_bytes >= least_bytes]
 
 
-def _near_peak(estimate: Estimate) -> set[int]:
-    return {at for part in estimate.parts if _is_near(part.peak_bytes, estimate) for at in part.segment.positions}
+def _near_peak(variant: GraphVariant, estimate: Estimate) -> set[int]:
+    return {at for part in _parts_near_peak(variant, estimate) for at in part.segment.positions}
 
 
 def _peak_layers(proposal: Proposal) -> list[tuple[str, tuple[int, ...]]]:
     nodes = proposal.variant.flow.nodes
-    return [(nodes[at].kind, nodes[at].output.shape) for at in sorted(_near_peak(proposal.estimate))]
+    return [(nodes[at].kind, nodes[at].output.shape) for at in sorted(_near_peak(proposal.variant, proposal.estimate))]
 
 
 def _sum_rows(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
@@ -158,18 +175,24 @@ def _sum_rows(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
 
 
 def _recompute(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
-    flow, peak = variant.flow, _near_peak(estimate)
+    flow, peak = variant.flow, _near_peak(variant, estimate)
+    least_bytes = variant.planner.parameters.large_skip_share * estimate.peak_bytes
     stored = (flow.nodes[part.segment.last].output for part in estimate.parts)
-    large = [t for t in stored if t in flow.readers and variant.planner.size(t) * _LARGE_SHARE >= estimate.peak_bytes]
+    large = [t for t in stored if t in flow.readers and variant.planner.size(t) >= least_bytes]
     held = [t for t in large if any(flow.writers[t] <= at <= flow.readers[t][-1] for at in peak)]
-    return recompute_skips(variant.model, flow, held)
+    return recompute_skips(variant.model, flow, held, variant.planner.parameters)
 
 
 def _group(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
-    return group_channels(variant.model, variant.flow, _near_peak(estimate))
+    return group_channels(variant.model, variant.flow, _near_peak(variant, estimate), variant.planner.parameters)
+
+
+def _order(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
+    return order_outputs(variant.model, variant.flow, variant.planner.parameters)
 
 
 _PREPARATIONS: tuple[tuple[str, str, Callable[[GraphVariant, Estimate], tuple[Model, int]]], ...] = (
+    ("output_order", "Outputs are computed in the order that holds least at the peak", _order),
     ("recomputed_skips", "A skip connection is computed again from a smaller tensor, not held", _recompute),
     ("channel_groups", "A wide layer and the depthwise one after it run a few channels at a time", _group),
     (ROW_SUMS.name, ROW_SUMS.summary, _sum_rows),

@@ -13,13 +13,9 @@ from npu_core.schedule.tiling.choices import Choices
 from npu_core.schedule.tiling.costs import GraphCosts, NodeCost
 from npu_core.schedule.tiling.nodes import AXES, CHANNELS, COLUMNS, ROWS, Node, extents
 
-_LATENCY_CYCLES = 64
-_FULL_BLOCK_COLUMNS = 32
-_NARROW_SLOWDOWN = 1.25  # a narrower tile gets worse blocks and shorter bursts
-
 
 class Timing(NamedTuple):
-    """By choice of tiling."""
+    """The cycles of one tile with and without a buffer for its weights, for each choice of tiling."""
 
     buffered_cycles: Array
     unbuffered_cycles: Array
@@ -30,8 +26,8 @@ class Timing(NamedTuple):
 def tile_timing(
     node: Node, cost: NodeCost, costs: GraphCosts, choices: Choices, sizes: Sequence[Any], in_chain: Array
 ) -> Timing:
-    """`sizes` are the tile's. Where it is `in_chain`, a cascade runs it row by row and buffers all its weights."""
-    whole = extents(node.output) if node.accesses else sizes
+    """The timing of a tile of these `sizes`. Where it is `in_chain`, a cascade runs it row by row."""
+    whole, parameters = extents(node.output) if node.accesses else sizes, costs.parameters
     depth = sizes[CHANNELS] / whole[CHANNELS]
     work: Array | float = cost.cycles * math.prod(sizes) / math.prod(whole)
     for axis in (ROWS, COLUMNS) if node.kind in CONVOLUTIONS else ():
@@ -42,10 +38,13 @@ def tile_timing(
     work = np.maximum(work, cost.cycles * (choices.pace * choices.fill).prod(axis=0))
     pixels = sizes[ROWS] * sizes[COLUMNS]
     if node.kind not in NPU_ELEMENTWISE:
-        narrow = choices.tiled & (sizes[COLUMNS] < min(whole[COLUMNS], _FULL_BLOCK_COLUMNS))
+        narrow = choices.tiled & (sizes[COLUMNS] < min(whole[COLUMNS], parameters.narrow_columns))
         # The first block's way in and the last one's way out overlap with nothing.
-        ends = np.minimum(pixels, costs.block_pixels) * BRICK_DEPTH * costs.cycles_per_copied_byte + _LATENCY_CYCLES
-        work = work * np.where(narrow, _NARROW_SLOWDOWN, 1) + ends * cost.steps * choices.tiled
+        ends = (
+            np.minimum(pixels, costs.block_pixels) * BRICK_DEPTH * costs.cycles_per_copied_byte
+            + parameters.latency_cycles
+        )
+        work = work * np.where(narrow, parameters.narrow_slowdown, 1) + ends * cost.steps * choices.tiled
     weights = cost.weight_bytes * depth * (costs.cycles_per_weight_byte > 0)
     fetch = weights * costs.cycles_per_weight_byte
     unbuffered = np.maximum(work, fetch * np.where(in_chain, sizes[ROWS], np.ceil(pixels / costs.block_pixels)))

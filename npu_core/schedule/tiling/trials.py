@@ -4,6 +4,7 @@ Placing a tiled graph's tensors can take Vela twenty times as long as scheduling
 its trivial allocator, which gives the same cycles and the same live bytes, and only the best are compiled in earnest.
 """
 
+import copy
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -18,21 +19,15 @@ from npu_core.vela import VelaError, VelaOptions
 
 _log = logging.getLogger(__name__)
 
-_LEAST_GAIN = 0.004
-_MARGINS = (0.0, 0.08)
-_NEAR_MISS = 0.15
-_GAPS_LEFT = 0.25
-"""About this share of a first placement's gaps survives the allocator's search."""
-_WIDE_GAPS = 0.05
-
 
 @dataclass(frozen=True)
 class TilingEffort:
     """Bounds the search by counts, so that its result does not depend on the machine."""
 
     rehearsals: int
+    """The rounds of compilations without allocation, two to a round, before the best plans are finished."""
     finals: int
-    """Rounds of each, with two compilations in a round."""
+    """The further short passes of both kinds that may follow."""
     steps: int
     """The most that a plan may add to Vela's schedule. Compile time grows faster than they do."""
     thorough: bool
@@ -40,6 +35,8 @@ class TilingEffort:
 
 @dataclass(frozen=True, eq=False)
 class _Trial:
+    """A plan as a model for Vela, with the arena size to ask for."""
+
     variant: GraphVariant
     estimate: Estimate
     model: Model
@@ -48,8 +45,11 @@ class _Trial:
 
 
 class Trials:
+    """Compiles the ranker's plans, feeds the results back to it, and collects the finished builds."""
+
     def __init__(self, ranker: PlanRanker, effort: TilingEffort) -> None:
         self.ranker, self.effort, self.judge = ranker, effort, ranker.judge
+        self.parameters = ranker.parameters
         self.candidates: list[Candidate] = []
         self.notes: list[str] = []
         self._in_sram = self.judge.target.system.arena == "Sram"
@@ -57,28 +57,54 @@ class Trials:
         self._rehearsed: dict[_Trial, Figures] = {}
         self._gaps: dict[_Trial, int] = {}
         self._finished: set[_Trial] = set()
+        self._allocated_steps = 0
 
     def run(self, best: Figures) -> None:
         """Look for builds that serve the goal better than `best`."""
-        ranker, spent = self.ranker, 0
-        for final in range(self.effort.finals + 1):
-            bar = min(map(ranker.key, (best, *(candidate.figures for candidate in self.candidates))))
-            if not bar[0] and (final == self.effort.finals or spent > self.effort.steps / 2):
-                return  # the extra round is for a budget that is still missed
-            for _ in range(2 if final else self.effort.rehearsals):
-                if not self._compile_without_allocation(
-                    self._proposals(min([bar, *map(self._promise, self._waiting())]))
-                ):
+        if self.effort.thorough:
+            self.ranker.refine()
+            self.ranker.tune_step_prices()
+        for rounds in (self.effort.rehearsals, *[2] * self.effort.finals):
+            for turn in range(rounds):
+                bar = min([self._bar(best), *map(self._promise, self._waiting())])
+                if not self._compile_without_allocation(self._proposals(bar, turn)):
                     break
             if self.effort.thorough and self._in_sram:
                 self._compile_without_allocation(self._with_more_room())
                 self._compile_without_allocation(self._with_less_room())
-            finalists = [t for t in sorted(self._waiting(), key=self._promise) if _beats(self._promise(t), bar)][:2]
-            # The allocator's search takes time in proportion to the steps, and the pair runs side by side.
-            spent += max((t.estimate.steps for t in finalists if self._gaps[t]), default=0)
-            if not finalists or (final and spent > self.effort.steps and not bar[0]):
+            finished = self._finish_the_best(best)
+            # A further pass is for a budget that is still missed, or for a search that has cost little so far.
+            is_cheap = self.effort.thorough and self._allocated_steps < self.effort.steps / 2
+            if not finished or not (self._bar(best)[0] or is_cheap):
                 return
-            self.finish(finalists)
+
+    def _bar(self, best: Figures) -> Key:
+        return min(map(self.ranker.key, (best, *(candidate.figures for candidate in self.candidates))))
+
+    def _finish_the_best(self, best: Figures) -> bool:
+        """Compile in earnest the trials that may beat the best build, while the allocator has time. False if none."""
+        count, budget = len(self._finished), self._allocated_steps + self.effort.steps * self.effort.thorough
+        # Where first fit leaves no gaps, the allocator is done at once and the figures are certain.
+        certain = min((t for t in self._waiting() if not self._gaps[t]), key=self._hope, default=None)
+        if certain and self._beats(self._hope(certain), self._bar(best)):
+            self.finish([certain])
+        while self._allocated_steps <= budget:
+            bar = self._bar(best)
+            hopeful = [t for t in sorted(self._waiting(), key=self._promise) if self._is_worth_allocating(t, bar)]
+            if not hopeful:
+                break
+            self._allocated_steps += sum(trial.estimate.steps for trial in hopeful[:2])
+            self.finish(hopeful[:2])
+        return len(self._finished) > count
+
+    def _is_worth_allocating(self, trial: _Trial, bar: Key) -> bool:
+        """The allocator closes all the gaps of a short plan more often than not, and is quick about it."""
+        is_short = trial.estimate.steps <= self.parameters.short_plan_steps
+        return self._beats(self._hope(trial) if is_short else self._promise(trial), bar)
+
+    def _hope(self, trial: _Trial) -> Key:
+        """How well the trial serves the goal if the allocator leaves no gaps."""
+        return self.ranker.key(self._rehearsed[trial])
 
     def trial(self, variant: GraphVariant, estimate: Estimate) -> _Trial:
         model = variant.build(estimate)
@@ -102,15 +128,18 @@ class Trials:
         return [trial for trial in self._rehearsed if trial not in self._finished]
 
     def _promise(self, trial: _Trial) -> Key:
-        figures = self._rehearsed[trial]
-        return self.ranker.key(trial.variant.with_tensor_bytes(figures, figures.tensor_bytes + trial.variant.gap_bytes))
+        """How well the trial serves the goal with the gaps that the allocator is likely to leave."""
+        figures, gaps = self._rehearsed[trial], round(self._gaps[trial] * self.parameters.surviving_gap_share)
+        return self.ranker.key(trial.variant.with_tensor_bytes(figures, figures.tensor_bytes + gaps))
 
-    def _proposals(self, bar: Key) -> list[_Trial]:
-        self.ranker.grade()
+    def _proposals(self, bar: Key, turn: int) -> list[_Trial]:
+        """The best untried plan, and the best under a margin; each only if it promises to beat `bar`."""
+        self.ranker.refine()
         found: list[Proposal] = []
-        for margin in _MARGINS:
+        margins = self.parameters.margins
+        for margin in (0.0, *margins[turn % len(margins) :], *margins[: turn % len(margins)]):
             proposal = self.ranker.best(margin=margin, but=self._tried)
-            if proposal.identity not in self._tried and _beats(proposal.key, bar):
+            if len(found) < 2 and proposal.identity not in self._tried and self._beats(proposal.key, bar):
                 self._tried.add(proposal.identity)
                 found.append(proposal)
         return [self.trial(proposal.variant, proposal.estimate) for proposal in found]
@@ -119,7 +148,12 @@ class Trials:
         """A plan that is a little too slow may only lack room for its weight buffers."""
         goal, known = self.ranker.goal, [*self._rehearsed.values(), *(c.figures for c in self.candidates)]
         fitting = min((figures.tensor_bytes for figures in known if goal.fits(figures)), default=None)
-        missed = [t for t in self._waiting() if 0 < goal.excess(self._rehearsed[t]) < _NEAR_MISS and t.arena_bytes]
+        missed = [
+            t
+            for t in self._waiting()
+            if 0 < goal.excess(self._rehearsed[t]) < self.parameters.near_miss and t.arena_bytes
+        ]
+        missed = [t for t in missed if fitting is None or self._rehearsed[t].tensor_bytes < 0.98 * fitting]
         if goal.minimise != "sram" or not missed:
             return []
         trial = min(missed, key=lambda t: goal.excess(self._rehearsed[t]))
@@ -131,23 +165,23 @@ class Trials:
     def _with_less_room(self) -> list[_Trial]:
         """Vela fills the room that it is given with buffers, which makes a crowded plan harder still to place."""
         trial = min(self._waiting(), key=self._promise, default=None)
-        if trial is None or not trial.arena_bytes or self._gaps[trial] < _WIDE_GAPS * trial.arena_bytes:
+        if trial is None or not trial.arena_bytes:
             return []
-        return [replace(trial, arena_bytes=round(trial.arena_bytes * share)) for share in (0.9, 0.75)]
+        is_crowded = self._gaps[trial] >= self.parameters.wide_gap_share * trial.arena_bytes
+        shares = (0.9, 0.75) if is_crowded else (0.97, 0.9) if self.ranker.goal.minimise == "sram" else ()
+        return [replace(trial, arena_bytes=round(trial.arena_bytes * share)) for share in shares]
 
     def _compile_without_allocation(self, trials: Sequence[_Trial]) -> bool:
-        judge = self.judge
-        base = replace(judge.base, allocator="LinearAlloc") if self._in_sram else judge.base
-        hasty = Judge(
-            judge.target, judge.compiler, base=base, strategy=judge.strategy, reserve_bytes=judge.reserve_bytes
-        )
+        hasty = copy.copy(self.judge)
+        if self._in_sram:
+            hasty.base = replace(hasty.base, allocator="LinearAlloc")
         for trial, result in self._compile(hasty, trials):
             trial.variant.learn(trial.estimate, trial.model, result)
             figures, self._gaps[trial] = result.figures, 0
             if self._in_sram:
                 live = max(step.sram_bytes for step in result.build.steps)
                 self._gaps[trial] = first_fit_bytes([a for a in result.build.allocations if a.memory == "Sram"]) - live
-                figures = trial.variant.with_tensor_bytes(figures, live + round(self._gaps[trial] * _GAPS_LEFT))
+                figures = trial.variant.with_tensor_bytes(figures, live)
             self._rehearsed[trial] = figures
             _log.info(
                 "Tried tiles: about %s bytes of SRAM, %s cycles", f"{figures.sram_bytes:,}", f"{figures.cycles:,}"
@@ -166,6 +200,6 @@ class Trials:
             else:
                 yield trial, result
 
-
-def _beats(key: Key, bar: Key) -> bool:
-    return key < (bar[0] * (1 - _LEAST_GAIN), bar[1] * (1 - _LEAST_GAIN))
+    def _beats(self, key: Key, bar: Key) -> bool:
+        share = 1 - self.parameters.least_gain
+        return key < (bar[0] * share, bar[1] * share)

@@ -9,24 +9,34 @@ from npu_core.schedule.tiling.costs import costs_of, cpu_operators
 from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.execution_order import execution_order_of
 from npu_core.schedule.tiling.nodes import extents
+from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
 from npu_core.schedule.tiling.plan import Halo, Segment
 from npu_core.schedule.tiling.planner import Estimate, Planner
 from npu_core.schedule.tiling.prepare import order_operands
 from npu_core.support.integers import ceil_div
 
-_FLASH_BYTES_PER_STEP = 150
-_CROWDING_SHARE = 0.005
 _AXIS_NAMES = ("rows", "columns", "channels")
 
 
 class GraphVariant:
-    def __init__(self, model: Model, profile: Candidate, judge: Judge, step_price_cycles: float) -> None:
+    """One form of the graph, with its planner and that planner's frontier."""
+
+    def __init__(
+        self,
+        model: Model,
+        profile: Candidate,
+        judge: Judge,
+        step_price_cycles: float,
+        parameters: TilingParameters = DEFAULT_PARAMETERS,
+    ) -> None:
         """`profile` is the build of `model` with ample memory."""
         model = order_operands(model)
         self.model, self.profile, self.judge, self.target = model, profile, judge, judge.target
         self.flow = execution_order_of(model.graph, cpu_operators(model.graph, profile.build))
-        costs = costs_of(self.flow, profile.build, judge.target)
-        self.planner = Planner(self.flow, costs, step_price_cycles, _CROWDING_SHARE * profile.build.cycles)
+        costs = costs_of(self.flow, profile.build, judge.target, parameters)
+        self.planner = Planner(
+            self.flow, costs, step_price_cycles, parameters.crowding_price_share * profile.build.cycles
+        )
         self.estimates = self.planner.frontier()
         self.untiled_steps = sum(cost.steps for cost in costs.nodes)
         self._other_cycles = 0
@@ -39,7 +49,7 @@ class GraphVariant:
     def predict(self, estimate: Estimate) -> Figures:
         """The figures that Vela is expected to give."""
         known, system = self.profile.figures, self.target.system
-        flash = _FLASH_BYTES_PER_STEP * max(estimate.steps - self.untiled_steps, 0)
+        flash = self.planner.parameters.flash_bytes_per_step * max(estimate.steps - self.untiled_steps, 0)
         cycles = round((estimate.cycles + self._other_cycles) * self.target.cycles_scale) + known.cpu_cycles
         figures = _grown(self.with_tensor_bytes(known, estimate.peak_bytes + self.gap_bytes), system.constants, flash)
         return replace(
@@ -65,6 +75,8 @@ class GraphVariant:
         for index, part in enumerate(estimate.parts):
             overshoots = peaks[index] > allowed * 1.01
             self.planner.correct(part, cycles[index], peaks[index] + part.gap_bytes if overshoots else None)
+            # Once Vela has passed that size, it takes the new peak for its limit.
+            allowed = max(allowed, peaks[index])
         self._other_cycles = cycles[None]
 
     def describe(self, estimate: Estimate, result: Candidate) -> Candidate:
@@ -85,7 +97,7 @@ class GraphVariant:
         layers = " to ".join(f"'{name}'" for name in dict.fromkeys((first.operator.layer, last.operator.layer)))
         sizes, tile = extents(last.output), segment.tilings[0].tile
         if len(segment.tilings) > 1:
-            shape = f"{len(segment.tilings)} graded runs of {_AXIS_NAMES[segment.axis]}"
+            shape = f"{len(segment.tilings)} shrinking runs of {_AXIS_NAMES[segment.axis]}"
         else:
             cuts = zip(sizes, tile, _AXIS_NAMES, strict=True)
             shape = " × ".join(

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from npu_core.estimate import Goal
+from npu_core.estimate import Goal, Limits
 from npu_core.graph import Operator, Quantisation, Tensor, read_model, write_model
 from npu_core.graph.compare import same_outputs
 from npu_core.graph.options import make_options
@@ -99,7 +99,7 @@ def test_a_rule_that_fails_is_dropped_and_noted(caplog):
 
 def test_a_rule_that_costs_flash_is_dropped_when_flash_is_the_objective():
     builder = GraphBuilder()
-    model = builder.build(architectures.prelu(builder, builder.input((1, 24, 24, 96)), symmetric=True))
+    model = builder.build(architectures.prelu(builder, builder.input((1, 24, 24, 96)), high=1.3, symmetric=True))
     assert select(model, rules=[prelu.RULE])
     assert not select(model, Goal(minimise="flash"), rules=[prelu.RULE])
 
@@ -115,8 +115,18 @@ def test_a_gain_that_only_vela_sees_is_dropped():
     builder = GraphBuilder()
     model = builder.build(builder.binary("MUL", builder.input((1, 8, 8, 64)), builder.constant((64,))))
     rule = LocalRule("staged", "Seems to gain", {"MUL"}, staged)
-    assert on_npu(rule, model).speedup > 1.5
+    assert on_npu(rule, model).gain.by_vela > 1.5
     assert select(model, rules=[rule]) == []
+
+
+def test_a_rewrite_that_counts_slightly_worse_is_kept_only_to_meet_a_budget_that_vela_overstates():
+    builder = GraphBuilder()
+    model = builder.build(architectures.prelu(builder, builder.input((1, 24, 24, 96)), symmetric=True))
+    outcome = on_npu(prelu.RULE, model)
+    assert 0.99 < outcome.gain.by_count < 1 < outcome.gain.by_vela
+    assert not select(model, rules=[prelu.RULE])
+    (step,) = select(model, Goal(Limits(cycles=outcome.before.cycles // 2)), rules=[prelu.RULE])
+    assert step.candidate.rewrites[0].confirmed_cycles_saved <= 0 < step.candidate.rewrites[0].cycles_saved
 
 
 def test_quick_applies_all_rules_in_one_step():

@@ -7,7 +7,7 @@ from npu_core.estimate.goal import Limits
 from npu_core.graph import read_model, write_model
 from npu_core.graph.compare import same_outputs
 from npu_core.schedule.equivalence import Original
-from npu_core.schedule.search import search
+from npu_core.schedule.search import REWRITE_NAMES, search
 from npu_core.simulate.verify import verify
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaError, VelaOptions
@@ -29,6 +29,10 @@ def residual_network():
 
 
 MODEL = residual_network()
+
+
+def names_of(candidate):
+    return [rewrite.name for rewrite in candidate.rewrites]
 
 
 def within_twice_the_cycles(model, judge):
@@ -108,6 +112,41 @@ def test_a_faulty_stock_build_gives_way_to_a_sound_rewritten_one(judge):
     found = search(MODEL, judge, Goal(), accept=lambda c: None if "tiling" in [r.name for r in c.rewrites] else "wrong")
     assert found.chosen.rewrites[-1].name == "tiling"
     assert any(candidate is found.stock for candidate in found.ranked)
+
+
+def test_builds_that_share_the_untouched_models_fault_are_dropped_unchecked(judge):
+    checked = []
+    found = search(MODEL, judge, MODEST, accept=lambda candidate: checked.append(candidate) or "wrong")
+    assert found.chosen is found.stock
+    assert len(checked) <= 4 < int(found.notes[0].split()[0])
+
+
+def test_a_rule_that_spoils_the_outputs_is_named_and_the_search_goes_on_without_it(judge):
+    b = GraphBuilder()
+    x = b.pool("MAX_POOL_2D", b.conv(b.input((1, 24, 24, 3)), 32), 9, 1, "SAME")
+    model = b.build(b.conv(b.binary("ADD", x, b.conv(x, 32, 1)), 4, stride=2))
+
+    def accept(candidate):
+        return "wrong" if "separable_maximum" in names_of(candidate) else None
+
+    goal = Goal(Limits(sram_bytes=30_000))
+    assert "separable_maximum" in names_of(search(model, judge, goal).chosen)
+    found = search(model, judge, goal, accept=accept)
+    assert found.notes == ("A build with separable_maximum was dropped: wrong",)
+    assert goal.fits(found.chosen.figures)
+    assert "separable_maximum" not in names_of(found.chosen)
+
+
+def test_rewrites_can_be_switched_off(judge):
+    assert not search(MODEL, judge, MODEST, skip=REWRITE_NAMES).chosen.rewrites
+    assert "tiling" not in names_of(search(MODEL, judge, MODEST, effort="quick", skip=["tiling"]).chosen)
+
+
+def test_the_gain_is_the_smaller_of_velas_and_the_count(judge):
+    found = search(ARCHITECTURES["prelu_network"](size=32), judge, Goal(), skip=["tiling"])
+    counts = judge.counted_cycles(found.stock), judge.counted_cycles(found.chosen)
+    assert found.speedup.by_vela == found.stock.figures.cycles / found.chosen.figures.cycles
+    assert 1 <= found.speedup.confirmed == counts[0] / counts[1] < found.speedup.by_vela
 
 
 def test_a_build_that_crashes_vela_is_dropped_and_noted():

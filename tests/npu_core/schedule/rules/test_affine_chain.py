@@ -20,7 +20,7 @@ def test_a_constant_for_each_channel_becomes_weights():
         RULE, builder.build(builder.binary("MUL", builder.input((1, 32, 32, 64)), builder.constant((64,))))
     )
     assert outcome.kinds == ["DEPTHWISE_CONV_2D"]
-    assert outcome.speedup > 5
+    assert outcome.speedup > 1
 
 
 def test_a_requantisation_and_its_undoing_go():

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 
+from npu_core.estimate import Goal
+from npu_core.graph import read_model
+from npu_core.schedule.rule_selection import select_rewrites
 from npu_core.schedule.rules.long_rows import RULE
 from tests.support.builder import GraphBuilder
 from tests.support.rewriting import (
     U55,
+    judge_for,
     on_npu,
     refusal,
     seeded_cases,
@@ -24,8 +28,15 @@ def anchors(shape, constant_shape, kind="MUL", dtype=np.int8):
     return builder.build(builder.binary(kind, builder.constant(constant_shape), builder.input(shape)))
 
 
+def test_spelling_out_a_small_constant_gains_only_by_velas_estimate_and_is_not_selected():
+    model = anchors((784, 3, 2), (1, 3, 2))
+    gain = on_npu(RULE, model).gain
+    assert gain.by_count < 1 < gain.by_vela
+    assert not select_rewrites(read_model(model), judge_for(), Goal(), rules=[RULE])
+
+
 def test_anchors_are_read_in_long_bursts():
-    assert on_npu(RULE, anchors((784, 3, 2), (1, 3, 2))).speedup > 5
+    assert on_npu(RULE, anchors((784, 3, 2), (784, 3, 2))).speedup > 5
 
 
 @pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(6))

@@ -39,10 +39,8 @@ def partitions(count):
 
 def cheapest_by_brute_force(options, limit):
     def segment(first, stop):
-        entries = [
-            pair for o in options[stop - 1] if o.menu.first == first for pair in zip(o.peak_bytes, o.cost, strict=True)
-        ]
-        return min((cost for peak, cost in entries if int(peak) <= limit), default=np.inf)
+        each = options[stop - 1]
+        return each.cost[(each.ways.first == first) & (each.peak_bytes.astype(int) <= limit)].min(initial=np.inf)
 
     return min(sum(segment(*span) for span in partition) for partition in partitions(len(options)))
 
@@ -94,12 +92,12 @@ def test_the_model_is_close_to_vela_and_closer_once_it_has_learnt(judge):
     assert max(errors) < 0.02
 
 
-def test_grading_lowers_the_peak_for_the_same_cycles(judge):
+def test_nonuniform_tiles_lower_the_peak_for_the_same_cycles(judge):
     b = GraphBuilder()
     x = b.conv(b.input((1, 32, 32, 3)), 32)
     variant = variant_of(b.model(b.conv(b.conv(b.binary("ADD", x, b.conv(x, 32)), 32, stride=2), 1, stride=2)), judge)
     uniform = variant.estimates
-    assert variant.planner.grade(part.segment for e in uniform for part in e.parts if part.style != Style.UNTILED)
+    assert variant.planner.refine(part.segment for e in uniform for part in e.parts if part.style != Style.UNTILED)
     variant.replan()
     cost = variant.planner.cost
     least = [min(e.peak_bytes for e in variant.estimates if cost(e) <= cost(old)) / old.peak_bytes for old in uniform]
