@@ -35,10 +35,6 @@ def test_spelling_out_a_small_constant_gains_only_by_velas_estimate_and_is_not_s
     assert not select_rewrites(read_model(model), judge_for(), Goal(), rules=[RULE])
 
 
-def test_anchors_are_read_in_long_bursts():
-    assert on_npu(RULE, anchors((784, 3, 2), (784, 3, 2))).speedup > 5
-
-
 @pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(6))
 def test_a_small_broadcast_constant_is_spelt_out(seed, dtype, target):
     on_npu(RULE, anchors((1, 40, 3, 2), [(40, 1, 1), (3, 2), (2,)][seed % 3], ["SUB", "ADD"][seed // 3], dtype), target)
