@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from npu_core.estimate.figures import Figures, estimate_figures
 from npu_core.estimate.goal import Goal
 from npu_core.estimate.subgraphs import with_schedule_of
+from npu_core.estimate.transposes import TransposeCorrection
 from npu_core.graph import read_model
 from npu_core.support.cache import content_key
 from npu_core.support.threads import parallel_map
 from npu_core.target import Target
 from npu_core.vela import Build, Compiler, VelaError, VelaOptions
-from npu_core.vela.compiled import read_compiled
+from npu_core.vela.compiled import CompiledModel, read_compiled
 from npu_core.vela.options import Strategy
 
 _SMALLEST_CACHE_BYTES = 1024
@@ -60,6 +61,7 @@ class Judge:
         self.target, self.compiler = target, compiler or Compiler(target)
         self.base, self.strategy, self.reserve_bytes = base, strategy, reserve_bytes
         self._counts: dict[str, int] = {}
+        self._transposes = TransposeCorrection(self.compiler)
 
     def permitted(self, options: VelaOptions) -> VelaOptions:
         """The nearest options that the user and the target allow."""
@@ -75,9 +77,16 @@ class Judge:
     def judge(self, model: bytes, options: VelaOptions = _DEFAULT_OPTIONS) -> Candidate:
         build = self.compiler.compile(model, self.permitted(options))
         compiled = read_compiled(build.compiled)
-        if len(compiled.model.subgraphs) > 1 and build.steps:
-            build = with_schedule_of(read_model(model).graph, build, self.compiler)
+        build = self.corrected(build, compiled)
         return Candidate(build, estimate_figures(compiled, self.target, build.cycles, self.reserve_bytes))
+
+    def corrected(self, build: Build, compiled: CompiledModel) -> Build:
+        """A build of a TensorFlow Lite model, with the steps of its main graph and the true cost of its transposes."""
+        if len(compiled.model.subgraphs) > 1 and build.steps:
+            build = with_schedule_of(read_model(build.model).graph, build, self.compiler)
+        if self._transposes.is_needed(build):
+            build = self._transposes.apply(build, read_model(build.model).graph)
+        return build
 
     def counted_cycles(self, candidate: Candidate) -> int:
         """A second estimate of a build's cycles, from the work in its command streams."""

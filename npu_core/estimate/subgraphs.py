@@ -20,11 +20,9 @@ class SubgraphProfile:
 
 
 def profile_subgraphs(build: Build, compiler: Compiler) -> tuple[SubgraphProfile, ...]:
-    """One profile for each subgraph of the model that `build` was compiled from, the main one first."""
-    graphs = read_model(build.model).subgraphs
-    if len(graphs) == 1:
-        return (SubgraphProfile(graphs[0], build),)
-    return tuple(SubgraphProfile(graph, with_schedule_of(graph, build, compiler)) for graph in graphs)
+    """One profile for each subgraph, the main one first. `build` is a `Judge`'s, whose steps are the main graph's."""
+    main, *others = read_model(build.model).subgraphs
+    return SubgraphProfile(main, build), *(SubgraphProfile(g, with_schedule_of(g, build, compiler)) for g in others)
 
 
 def with_schedule_of(graph: Graph, build: Build, compiler: Compiler) -> Build:

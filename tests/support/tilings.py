@@ -4,7 +4,7 @@ import numpy as np
 
 from npu_core.graph import Operator
 from npu_core.graph.options import make_options
-from npu_core.schedule.tiling.nodes import extents
+from npu_core.schedule.slices import extents
 from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
 from tests.support.builder import GraphBuilder
 

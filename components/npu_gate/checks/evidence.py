@@ -7,7 +7,7 @@ from npu_core.estimate.figures import figures_of
 from npu_core.graph import Graph, read_model
 from npu_core.support.errors import InputError
 from npu_core.vela import Build, VelaOptions
-from npu_core.vela.compiled import CompiledModel, NpuCall
+from npu_core.vela.compiled import CompiledModel, NpuCall, read_compiled
 from npu_gate.report import model as report
 from npu_gate.runtimes import Runtime, Shipment, runtime_of
 from npu_gate.workspace.artifact import ModelArtifact
@@ -91,7 +91,9 @@ def _rebuilt(work: ModelArtifact, context: Context) -> Build | None:
     if source is None or work.history.options is None:
         return None
     build = context.judge.compiler.compile(source, work.history.options)
-    return build if build.compiled == work.compiled else None
+    if build.compiled != work.compiled:
+        return None
+    return build if work.model is None else context.judge.corrected(build, read_compiled(build.compiled))
 
 
 def _count_cycles(compiled: CompiledModel, context: Context) -> int | None:

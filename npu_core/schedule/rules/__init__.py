@@ -27,6 +27,7 @@ from npu_core.schedule.rules import (
     tiled_upsampling,
     transposes,
     two_class_softmax,
+    undone_concatenation,
     unused_taps,
 )
 
@@ -36,6 +37,7 @@ RULES: tuple[Rule, ...] = (
     transposes.RULE,
     tiled_upsampling.RULE,
     late_resize.RULE,
+    undone_concatenation.RULE,
     # then what removes work, while the layers are still whole,
     unused_taps.RULE,
     dead_channels.RULE,

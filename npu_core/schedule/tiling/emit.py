@@ -12,9 +12,10 @@ from npu_core.graph import Model, Operator, Tensor
 from npu_core.graph.operators import NPU_UNARY
 from npu_core.schedule.layout import BRICK_DEPTH
 from npu_core.schedule.rewriter.shared_weights import separate_shared_weights
+from npu_core.schedule.slices import extents
 from npu_core.schedule.tiling.access import Fit, Sliding, Span, Upsample
 from npu_core.schedule.tiling.execution_order import ExecutionOrder
-from npu_core.schedule.tiling.nodes import CHANNELS, COLUMNS, ROWS, Node, Region, extents
+from npu_core.schedule.tiling.nodes import CHANNELS, COLUMNS, ROWS, Node, Region
 from npu_core.schedule.tiling.pieces import WRITES_IN_PLACE, Piece, TileEmitter, with_span
 from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
 from npu_core.support.integers import ceil_div

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 from npu_core.graph import Graph, Operator, Tensor
 from npu_core.graph.operators import RESHAPES, SLICES
-from npu_core.schedule.tiling.nodes import Node, Read, describe, first_corner, is_plain, opaque, steps_of
+from npu_core.schedule.slices import boxes_of
+from npu_core.schedule.tiling.nodes import Node, Read, describe, opaque
 
 _ONLY_MOVE_DATA = RESHAPES | SLICES | {"CONCATENATION", "PAD", "TRANSPOSE"}
 _View = tuple[Tensor, tuple[int, ...]]
@@ -25,7 +25,7 @@ def execution_order_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Execu
     views: dict[Tensor, _View] = {}
     for operator in graph.operators:
         if operator not in on_cpu:
-            for tensor, begin in _slices(operator):
+            for tensor, begin in boxes_of(operator):
                 source, offsets = views.get(operator.activations[0], (operator.activations[0], (0, 0, 0)))
                 views[tensor] = source, tuple(a + b for a, b in zip(offsets, begin, strict=True))
 
@@ -74,23 +74,3 @@ def _depth_first(roots: Sequence[Node], parents: Callable[[Node], Sequence[Node]
         elif node not in seen:
             seen.add(node)
             stack += [(node, True), *((parent, False) for parent in parents(node))]
-
-
-def _slices(operator: Operator) -> list[tuple[Tensor, tuple[int, ...]]]:
-    """The outputs that are plain boxes of the input, with their first corners."""
-    if operator.kind in ("SLICE", "STRIDED_SLICE"):
-        corner = first_corner(operator)
-        return [(operator.output, tuple(corner))] if corner and steps_of(operator) == [1, 1, 1] else []
-    if operator.kind not in ("SPLIT", "SPLIT_V"):
-        return []
-    x, axes = (operator.inputs[slot] for slot in ((1, 0) if operator.kind == "SPLIT" else (0, 2)))
-    if (
-        operator.activations != [x]
-        or not is_plain(x)
-        or any(x.quantisation != y.quantisation for y in operator.outputs)
-    ):
-        return []
-    axis = int(axes.values.item()) % len(x.shape) - len(x.shape)
-    starts = accumulate((part.shape[axis] for part in operator.outputs), initial=0)
-    corners = (tuple(start * (along == axis) for along in (-3, -2, -1)) for start in starts)
-    return list(zip(operator.outputs, corners, strict=False)) if axis >= -3 else []

@@ -15,12 +15,13 @@ import numpy as np
 from npu_core.graph import Array, Tensor
 from npu_core.graph.operators import NPU_ELEMENTWISE, NPU_UNARY
 from npu_core.schedule.layout import stored_depth
+from npu_core.schedule.slices import extents
 from npu_core.schedule.tiling.access import SameSliding, Sliding
 from npu_core.schedule.tiling.choices import Choices
 from npu_core.schedule.tiling.costs import GraphCosts
 from npu_core.schedule.tiling.emit import is_chained, is_cheap, is_wasteful
 from npu_core.schedule.tiling.execution_order import ExecutionOrder
-from npu_core.schedule.tiling.nodes import COLUMNS, ROWS, Node, Read, Region, extents
+from npu_core.schedule.tiling.nodes import COLUMNS, ROWS, Node, Read, Region
 from npu_core.schedule.tiling.pieces import UPSAMPLERS, WRITES_IN_PLACE
 from npu_core.schedule.tiling.plan import Halo
 from npu_core.schedule.tiling.timing import tile_timing

@@ -12,22 +12,20 @@ from npu_core.graph.operators import (
     NPU_ELEMENTWISE,
     NPU_POOLS,
     RESIZES,
-    is_feature_map,
 )
 from npu_core.graph.options import PADDINGS
 from npu_core.graph.window import window_of
+from npu_core.schedule.slices import extents, first_corner, is_plain, steps_of
 from npu_core.schedule.tiling.access import Access, Fit, SameSliding, Sliding, Span, Upsample, Whole
 
 ROWS, COLUMNS, CHANNELS = AXES = (0, 1, 2)
 Region = tuple[Span, ...]
 
+COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
+
 _NEED_OPTIONS = CONVOLUTIONS | NPU_POOLS | {"BATCH_MATMUL", "CONCATENATION", "TRANSPOSE_CONV"}
 _POINT = Access()
 _CHANNELS_WHOLE = (False, False, True)
-
-
-def extents(tensor: Tensor) -> tuple[int, ...]:
-    return (1, 1, 1, *tensor.shape)[-3:]
 
 
 def whole_region(tensor: Tensor) -> Region:
@@ -98,11 +96,6 @@ def describe(operator: Operator, producer: Callable[[Tensor], Operator | None]) 
     return node
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether the NPU can slice, join and copy it without changing a bit."""
-    return is_feature_map(tensor) and not tensor.is_variable and 1 <= len(tensor.shape) <= 4
-
-
 def _read(operator: Operator, slot: int, whole: Sequence[bool] = (False, False, False)) -> Read:
     return Read(slot, operator.inputs[slot], extents(operator.inputs[slot]), tuple(whole))
 
@@ -169,30 +162,6 @@ def _pad(operator: Operator) -> Node | None:
         return None
     sizes = zip(extents(operator.inputs[0]), extents(operator.output), widths, strict=True)
     return Node(operator, (_read(operator, 0),), tuple(Sliding(size, count, 1, 1, w[0]) for size, count, w in sizes))
-
-
-def first_corner(operator: Operator) -> list[int] | None:
-    """Where a SLICE or STRIDED_SLICE starts, if it keeps every axis and steps forwards."""
-    x, y, options = operator.inputs[0], operator.output, operator.options
-    if operator.activations != [x] or not is_plain(x) or x.quantisation != y.quantisation:
-        return None
-    begin: list[int] = operator.inputs[1].values.tolist()
-    if not len(begin) == len(x.shape) == len(y.shape) or x.shape[:-3] != y.shape[:-3]:
-        return None
-    if operator.kind == "STRIDED_SLICE":
-        if options is None or options.ellipsisMask | options.newAxisMask | options.shrinkAxisMask:
-            return None
-        begin = [
-            0 if options.beginMask >> axis & 1 else max(start + size * (start < 0), 0)
-            for axis, (start, size) in enumerate(zip(begin, x.shape, strict=True))
-        ]
-    corner = [0, 0, 0, *begin][-3:]
-    spans = zip(corner, steps_of(operator), extents(y), extents(x), strict=True)
-    return corner if all(step > 0 and start + (n - 1) * step < size for start, step, n, size in spans) else None
-
-
-def steps_of(operator: Operator) -> list[int]:
-    return [1, 1, 1, *(operator.inputs[3].values.tolist() if operator.kind == "STRIDED_SLICE" else ())][-3:]
 
 
 def _strided_slice(operator: Operator) -> Node | None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from npu_core.graph import Model, Tensor
 from npu_core.graph.builder import Emitter
+from npu_core.schedule.slices import is_plain
 from npu_core.schedule.tiling.execution_order import ExecutionOrder, execution_order_of
-from npu_core.schedule.tiling.nodes import is_plain
 from npu_core.schedule.tiling.parameters import TilingParameters
 from npu_core.schedule.tiling.pieces import Piece, TileEmitter
 

@@ -9,8 +9,9 @@ import numpy as np
 from npu_core.graph import ABSENT, Operator, Tensor
 from npu_core.graph.operators import CONVOLUTIONS, NPU_ELEMENTWISE, NPU_POOLS, RESIZES
 from npu_core.graph.options import PADDINGS, make_options
+from npu_core.schedule.slices import steps_of
 from npu_core.schedule.tiling.access import Fit, Sliding
-from npu_core.schedule.tiling.nodes import CHANNELS, Node, Region, steps_of, whole_region
+from npu_core.schedule.tiling.nodes import CHANNELS, Node, Region, whole_region
 
 WRITES_IN_PLACE = CONVOLUTIONS | NPU_POOLS | NPU_ELEMENTWISE
 """The kinds that Vela lets write straight into their place in a concatenation."""

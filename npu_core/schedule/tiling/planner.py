@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from npu_core.graph import Array, Tensor
+from npu_core.schedule.slices import extents
 from npu_core.schedule.tiling.choices import nonuniform_choices, uniform_choices
 from npu_core.schedule.tiling.corrections import Corrections
 from npu_core.schedule.tiling.costs import GraphCosts
 from npu_core.schedule.tiling.emit import is_wasteful
 from npu_core.schedule.tiling.execution_order import ExecutionOrder
 from npu_core.schedule.tiling.footprint import footprints, piece_bytes, reuses_input
-from npu_core.schedule.tiling.nodes import COLUMNS, extents
+from npu_core.schedule.tiling.nodes import COLUMNS
 from npu_core.schedule.tiling.pareto_sets import ParetoSet, Style, nonuniform_pareto_set, uniform_pareto_set
 from npu_core.schedule.tiling.plan import Plan, Segment
 from npu_core.support.integers import round_up

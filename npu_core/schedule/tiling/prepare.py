@@ -9,14 +9,13 @@ from operator import or_
 from npu_core.graph import Model, Operator, Tensor
 from npu_core.graph.operators import NPU_UNARY
 from npu_core.schedule.layout import BRICK_DEPTH
+from npu_core.schedule.slices import extents, is_plain
 from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.execution_order import ExecutionOrder
-from npu_core.schedule.tiling.nodes import CHANNELS, ROWS, extents, is_plain
+from npu_core.schedule.tiling.nodes import CHANNELS, COMMUTATIVE, ROWS
 from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
 from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
 from npu_core.support.integers import ceil_div
-
-_COMMUTATIVE = frozenset({"ADD", "MUL", "MAXIMUM", "MINIMUM"})
 
 
 def order_operands(model: Model) -> Model:
@@ -33,7 +32,7 @@ def order_operands(model: Model) -> Model:
         inputs, ordered = operator.activations, operator
         depths |= dict.fromkeys(operator.outputs, 1 + max((depths.get(x, 0) for x in inputs), default=0))
         ancestors |= dict.fromkeys(operator.outputs, reduce(or_, (ancestors.get(x, 0) | bits[x] for x in inputs), 0))
-        if operator.kind in _COMMUTATIVE and len(inputs) == 2 and all(map(is_plain, inputs)):
+        if operator.kind in COMMUTATIVE and len(inputs) == 2 and all(map(is_plain, inputs)):
             short, long = sorted(inputs, key=lambda x: depths.get(x, 0))
             residual = ancestors.get(long, 0) & bits[short] and long.shape == short.shape
             ordered = operator.like([long, short] if residual else [short, long], operator.outputs)

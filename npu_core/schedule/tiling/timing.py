@@ -9,9 +9,10 @@ import numpy as np
 from npu_core.graph import Array
 from npu_core.graph.operators import CONVOLUTIONS, NPU_ELEMENTWISE
 from npu_core.schedule.layout import BRICK_DEPTH
+from npu_core.schedule.slices import extents
 from npu_core.schedule.tiling.choices import Choices
 from npu_core.schedule.tiling.costs import GraphCosts, NodeCost
-from npu_core.schedule.tiling.nodes import AXES, CHANNELS, COLUMNS, ROWS, Node, extents
+from npu_core.schedule.tiling.nodes import AXES, CHANNELS, COLUMNS, ROWS, Node
 
 
 class Timing(NamedTuple):

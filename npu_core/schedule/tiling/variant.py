@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from npu_core.estimate import Candidate, Figures, Judge
 from npu_core.graph import Model, Operator
+from npu_core.schedule.slices import extents
 from npu_core.schedule.tiling.costs import costs_of, cpu_operators
 from npu_core.schedule.tiling.emit import apply_plan
 from npu_core.schedule.tiling.execution_order import execution_order_of
-from npu_core.schedule.tiling.nodes import extents
 from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
 from npu_core.schedule.tiling.plan import Halo, Segment
 from npu_core.schedule.tiling.planner import Estimate, Planner

@@ -80,8 +80,10 @@ def test_the_model_is_close_to_vela_and_closer_once_it_has_learnt(judge):
         model = variant.build(estimate)
         result = judge.judge(write_model(model), VelaOptions(arena_cache_bytes=estimate.arena_bytes))
         assert result.figures.tensor_bytes == pytest.approx(estimate.peak_bytes, rel=0.2)
-        assert result.figures.cycles == pytest.approx(estimate.cycles, rel=0.35)
         measured.append((estimate, model, result))
+    first_errors = [abs(estimate.cycles / result.figures.cycles - 1) for estimate, _, result in measured]
+    assert np.median(first_errors) < 0.1
+    assert max(first_errors) < 0.3  # Vela may cascade a pair of layers where that only slows them
     errors = []
     for estimate, model, result in measured:
         variant.learn(estimate, model, result)
