@@ -74,6 +74,8 @@ class TilingParameters:
     near_peak_share: float = 0.93
     large_skip_share: float = 1 / 6
     """A skip connection that is this share of the peak is worth computing twice."""
+    large_average_share: float = 0.3
+    """A global average whose input is this share of the peak is worth summing row by row."""
     most_recomputed_nodes: int = 8
     recomputed_size_share: float = 0.8
     """It is recomputed only from tensors that are at most this share of its size."""

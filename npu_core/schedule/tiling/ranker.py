@@ -166,9 +166,8 @@ def _peak_layers(proposal: Proposal) -> list[tuple[str, tuple[int, ...]]]:
 
 def _sum_rows(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
     """Where a global average's input is a large share of the peak, or would be of a lower one."""
-    large = (
-        n for n in variant.flow.nodes if any(variant.planner.size(x) * 3 >= estimate.peak_bytes for x in n.sources)
-    )
+    least_bytes = variant.planner.parameters.large_average_share * estimate.peak_bytes
+    large = (n for n in variant.flow.nodes if any(variant.planner.size(x) >= least_bytes for x in n.sources))
     others = {operator.layer for operator in variant.model.graph.operators} - {node.operator.layer for node in large}
     rewritten = ROW_SUMS.apply(variant.model, variant.target, others)
     return (rewritten.model, len(rewritten.changes)) if rewritten else (variant.model, 0)
