@@ -43,7 +43,7 @@ def _relabelling(labels: Array, answers: Array, weights: Array, right: float) ->
     shift = max(shifted, key=shifted.__getitem__)
     if len(classes) > 2 and shifted[shift] > max(2 * right + _RELABELLING_GAIN, 2 / len(classes)):
         cause = "The model may have a background class at 0" if shift == 1 else "The labels may count from 1"
-        return f"on {shifted[shift]:.1%} with {shift:+} added to each. {cause}."
+        return f"on {shifted[shift]:.1%} with {shift:+} added to each. {cause}: renumber them, or give --class-names."
     if weights.sum() < _SAMPLES_PER_CLASS * len(classes) or max(len(classes), len(answered)) > _MOST_CLASSES:
         return None
     confusion = np.zeros((len(classes), len(answered)))

@@ -11,7 +11,6 @@ from npu_core.tasks.fidelity import ENOUGH_SAMPLES, PREPROCESSING, Closeness, Co
 from npu_core.tasks.outputs import Output
 from npu_core.tasks.score import Score
 
-_FLOOR = 95.0
 _STEP = 1 / 256  # of an 8-bit probability: classes nearer than this are tied
 _LEAST_EDGE = 0.05  # of the edge over a random guess, for samples that nearly all get the same answer
 
@@ -74,6 +73,8 @@ class DecisionComparer(Comparer):
     is held against the original's edge over always giving its commonest answer, so a rare class cannot vanish unseen.
     """
 
+    floor = 95.0
+
     def __init__(self, decoder: Decoder) -> None:
         self._decoder, self._agreed = decoder, list[Array]()
         self._given: set[int] = set()
@@ -94,7 +95,7 @@ class DecisionComparer(Comparer):
         agreed = np.concatenate(self._agreed)
         edge = max(self._best - self._by_class.max(), _LEAST_EDGE * (self._best - self._by_class.mean()), 1e-30)
         kept = max(100 * (1 - self._regret / float(edge)), 0.0)
-        fidelity = Fidelity(kept, _FLOOR, "the original's answers, each weighed by its confidence")
+        fidelity = Fidelity(kept, self.floor, "the original's answers, each weighed by its confidence")
         doubt = (
             f"The model as it was given answers class {min(self._given)} for every sample, so any model that always "
             f"says so would agree with it. Add samples of the other classes. {PREPROCESSING}"

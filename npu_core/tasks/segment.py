@@ -101,6 +101,8 @@ class _Pixels:
 
 
 class _MaskComparer(DecisionComparer):
+    floor = 90.0  # every object has an edge that may move
+
     def __init__(self, decoder: Decoder) -> None:
         super().__init__(decoder)
         self._confusions: list[Confusion] = []
