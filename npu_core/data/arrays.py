@@ -11,10 +11,9 @@ from typing import IO, Any
 import numpy as np
 
 from npu_core.data.class_names import index_classes
-from npu_core.data.geometry import Resize
 from npu_core.data.names import label_column
 from npu_core.data.options import DataOptions
-from npu_core.data.source import Array, Shape, Source, check_read_size, reading
+from npu_core.data.source import Array, Resize, Shape, Source, check_read_size, reading
 from npu_core.support.errors import InputError
 
 _SKIP_BYTES = 1 << 20

@@ -74,6 +74,11 @@ class Feed:
             self._real(stored)
             return
         limits, ready = np.iinfo(self.tensor.dtype), self.is_ready(stored)
+        if self.tensor.quantisation is None and (self._real(stored) % 1).any():
+            raise InputError(
+                f"The model's input {self.tensor.name} takes {self.tensor.dtype} and has no scale, so the real values "
+                f"of {self.path} cannot be quantised for it. Save the integers that it takes, with no --input-scale."
+            )
         levels = stored if ready else self._levels(stored)
         span = limits.max - limits.min
         is_prepared = self.preprocessing.scale != 1 or self.preprocessing.normalises

@@ -1,14 +1,12 @@
 """How an image, with its boxes or its mask, reaches the size of a model's input."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 
 from npu_core.data.annotations import Boxes
-from npu_core.data.source import Shape
+from npu_core.data.source import Resize, Shape
 
-Resize = Literal["stretch", "crop", "letterbox"]
 LETTERBOX_GREY = 114
 _CHANNELS = (1, 3, 4)
 

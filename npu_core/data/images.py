@@ -7,8 +7,8 @@ from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from npu_core.data.geometry import LETTERBOX_GREY, ImageLayout, Placement, Resize, image_layout
-from npu_core.data.source import Array, Shape, Source, reading
+from npu_core.data.geometry import LETTERBOX_GREY, ImageLayout, Placement, image_layout
+from npu_core.data.source import Array, Resize, Shape, Source, reading
 from npu_core.support.errors import InputError
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from npu_core.data.annotations import VOID
-from npu_core.data.geometry import Placement, Resize
+from npu_core.data.geometry import Placement
 from npu_core.data.images import ImageSource, images_in, opened, placed, required_layout, upright, upright_size
-from npu_core.data.source import Array, Shape
+from npu_core.data.source import Array, Resize, Shape
 from npu_core.support.errors import InputError
 
 _ENDINGS = ("", "_mask", "_label", "_seg", "_gt")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from npu_core.data.geometry import Resize, image_layout
-from npu_core.data.source import Array, Shape
+from npu_core.data.geometry import image_layout
+from npu_core.data.source import Array, Resize, Shape
 from npu_core.support.errors import InputError
 
 

@@ -4,17 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from numpy.typing import NDArray
 
 from npu_core.support.errors import InputError
 
-if TYPE_CHECKING:
-    from npu_core.data.geometry import Resize
-
 Array = NDArray[Any]
 Shape = tuple[int, ...]
+Resize = Literal["stretch", "crop", "letterbox"]
 
 #: The most that is read at once: one sample, one record or all the labels.
 MAX_READ_BYTES = 1 << 30
@@ -46,10 +44,10 @@ class Source(ABC):
         """The expected answers as they are stored, one for each sample."""
 
     @abstractmethod
-    def read(self, column: str, indices: Sequence[int], wanted: Shape, resize: "Resize") -> Iterator[Array]:
+    def read(self, column: str, indices: Sequence[int], wanted: Shape, resize: Resize) -> Iterator[Array]:
         """Yield the samples at ascending `indices`. Formats that store no shape, and images, take on `wanted`."""
 
-    def annotations(self, indices: Sequence[int], wanted: Shape, resize: "Resize") -> Iterator[Any]:
+    def annotations(self, indices: Sequence[int], wanted: Shape, resize: Resize) -> Iterator[Any]:
         """Yield each image's `Boxes` or mask, moved as `read` moves the image."""
         raise NotImplementedError
 

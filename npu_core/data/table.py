@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from npu_core.data.class_names import index_classes
-from npu_core.data.geometry import Resize
 from npu_core.data.options import DataOptions
-from npu_core.data.source import Array, Shape, Source, reading
+from npu_core.data.source import Array, Resize, Shape, Source, reading
 from npu_core.support.errors import InputError
 from npu_core.support.suggest import suggest
 

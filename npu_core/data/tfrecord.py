@@ -13,11 +13,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from npu_core.data.example import TENSOR_TYPES, message_class
-from npu_core.data.geometry import Resize
 from npu_core.data.images import decode_image
 from npu_core.data.names import label_column
 from npu_core.data.options import DataOptions
-from npu_core.data.source import Array, Shape, Source, check_read_size, reading
+from npu_core.data.source import Array, Resize, Shape, Source, check_read_size, reading
 from npu_core.support.errors import InputError
 
 _KIND = "a TFRecord file"

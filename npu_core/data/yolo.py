@@ -7,10 +7,10 @@ import numpy as np
 
 from npu_core.data.annotations import Boxes, corners_of
 from npu_core.data.class_names import index_classes, read_text
-from npu_core.data.geometry import Placement, Resize
+from npu_core.data.geometry import Placement
 from npu_core.data.images import ImageSource, required_layout, upright_size
 from npu_core.data.options import DataOptions
-from npu_core.data.source import Shape
+from npu_core.data.source import Resize, Shape
 from npu_core.support.errors import InputError
 
 _SLACK = 0.05  # tools let a box overhang its image a little

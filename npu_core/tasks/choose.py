@@ -141,10 +141,8 @@ class _Chooser:
         if output.size == 1 and len(axes) == 1 and is_one_hot(rows):
             return Classify(Decoder(output, 1))
         is_soft = output.size == 1 and output.kind != "index" and 0 <= targets.min() <= targets.max() <= 1
-        if not (is_whole(targets) or is_soft) or axes not in (
-            output.axes[: -1 if scores > 1 else None],
-            output.axes[1:],
-        ):
+        positions = (output.axes[:-1], output.axes[1:]) if scores > 1 else (output.axes,)
+        if not (is_whole(targets) or is_soft) or axes not in positions:
             raise self._unsuited("classify")
         channels_first = scores > 1 and axes != output.axes[:-1]
         decoder = Decoder(output, output.axes[0] if channels_first else scores, channels_first)
@@ -156,7 +154,9 @@ class _Chooser:
         output, targets = self._only_output("segment"), self.targets
         axes, layout = output.axes, image_layout(self.graph.inputs[0].shape)
         labelled = None if targets is None else without_ones(targets.shape[1:])
-        if len(axes) not in (2, 3) or (labelled is not None and len(labelled) != 2 and labelled != axes):
+        if len(axes) not in (2, 2 if output.kind == "index" else 3) or (
+            labelled is not None and len(labelled) != 2 and labelled != axes
+        ):
             raise self._unsuited("segment")
         if len(axes) == 2:
             return Segment(Decoder(output, 1), (axes[0], axes[1]))

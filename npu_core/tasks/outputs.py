@@ -62,7 +62,8 @@ def _describe(output: Tensor, producers: Mapping[Tensor, Operator]) -> Output:
         tensor = last.inputs[0]
     if last and last.kind == "ARG_MAX" and last.inputs[1].is_constant:
         return Output(shape, "index", classes=last.inputs[0].shape[int(last.inputs[1].values.flat[0])])
-    if tensor.dtype.kind != "f" and tensor.quantisation is None:
+    lost_its_scale = last and last.kind == "CUSTOM" and tensor.dtype.itemsize < 4  # as in a TOSA graph
+    if tensor.dtype.kind != "f" and tensor.quantisation is None and not lost_its_scale:
         return Output(shape, "index")
     kind = _KINDS.get(last.kind, "values") if last else "values"
     if last and last.kind == "CUSTOM" and _spans_zero_to_one(tensor):  # all that a compiled file still shows

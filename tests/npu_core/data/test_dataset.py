@@ -223,3 +223,10 @@ def test_a_scale_that_quantised_data_would_ignore_is_refused(saved):
 def test_held_back_samples_are_apart_from_the_rest(saved, count, held):
     used, held_back = saved(x=np.zeros((count, 1))).hold_back()
     assert (len(held_back), sorted([*used.indices, *held_back.indices])) == (held, list(range(count)))
+
+
+def test_real_values_are_not_cast_for_an_input_without_a_scale(saved):
+    plain = [tensor(dtype="uint8", scale=None)]
+    assert np.array_equal(saved(x=PIXELS.astype(np.float32)).arrays(plain)[0][:, 0], PIXELS)
+    with pytest.raises(InputError, match="has no scale"):
+        saved(x=PIXELS / 255).arrays(plain)

@@ -7,7 +7,7 @@ from npu_core.tasks import measure_accuracy
 from tests.support.tasks import graph_of, task_for
 
 SHAPES = [(), (1,), (1, 1), (1, 2), (1, 7), (1, 5, 7), (1, 7, 30), (1, 4, 4), (1, 4, 4, 1), (1, 4, 4, 3), (1, 3, 4, 4)]
-ENDS = ["FULLY_CONNECTED", "SOFTMAX", "LOGISTIC", "CONCATENATION"]
+ENDS = ["FULLY_CONNECTED", "SOFTMAX", "LOGISTIC", "CONCATENATION", "CUSTOM"]
 
 
 def labels_for(random, count, output):
@@ -32,8 +32,11 @@ def test_any_outputs_and_labels_are_measured_or_refused_and_a_model_equals_itsel
         shapes = [SHAPES[index] for index in random.integers(len(SHAPES), size=random.choice([1, 1, 1, 2]))]
         count, name = random.choice([1, 2, 12]), random.choice([None, None, None, *TASKS])
         graph = graph_of(*shapes, last=random.choice(ENDS), input_shape=(1, 4, 4, 3))
+        for tensor in graph.outputs if (is_integer := random.random() < 0.2) else ():
+            tensor.dtype = np.dtype(random.choice(["i1", "i4"]))
         labels, head = labels_for(random, count, shapes[0]), random.choice(list(HEADS)) if name == "detect" else None
         outputs, x = [random.random((count, *shape), np.float32) for shape in shapes], random.random((count, 4, 4, 3))
+        outputs = [(3 * values).round() for values in outputs] if is_integer else outputs
         try:
             task = task_for(tmp_path, graph, labels, task=name, head=head)
             accuracy = measure_accuracy(task, outputs, outputs, labels, [x])
@@ -43,3 +46,9 @@ def test_any_outputs_and_labels_are_measured_or_refused_and_a_model_equals_itsel
         assert accuracy.against_labels == (labels is not None)
         measured += 1
     assert measured > 20
+
+
+def test_a_compiled_graphs_scores_need_no_scale(tmp_path):
+    graph, labels = graph_of((1, 4), last="CUSTOM"), np.arange(40) % 4
+    graph.outputs[0].dtype, scores = np.dtype(np.int8), [100 * np.eye(4)[labels][:, None]]
+    assert measure_accuracy(task_for(tmp_path, graph, labels), scores, scores, labels).value == 100
