@@ -88,7 +88,7 @@ def test_an_nchw_input_costs_what_an_nhwc_export_saves():
     assert advice.cycles_saved == pytest.approx(exported.figures.cycles - native.figures.cycles, rel=0.05)
 
 
-def test_a_dynamic_batch_is_one_piece_of_advice():
+def test_a_dynamic_batch_needs_no_advice():
     builder = GraphBuilder()
     x = dynamic_batch(builder)
     y = builder.transpose_conv(x, 4)
@@ -96,9 +96,8 @@ def test_a_dynamic_batch_is_one_piece_of_advice():
     upsampling.inputs[0] = computed_shape(builder, x, y.shape[1:])
     builder.graph.operators.append(upsampling)
     model = builder.build(y)
-    (free,) = judged(model).advice
-    assert "dynamic batch" in free.text and "PACK" in free.text and not free.measured
-    assert "then fits" in advice_on(judged(model, max_cpu_operators=0), "dynamic batch").text
+    report = judged(model, max_cpu_operators=0)
+    assert report.passed and not report.advice
 
 
 def test_an_input_over_the_budget_comes_first():

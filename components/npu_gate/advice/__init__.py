@@ -22,7 +22,6 @@ _ADVISERS = (
     options.float_edges,
     options.wider_search,
     layers.padded_channels,
-    layers.dynamic_shapes,
     layers.layout_transposes,
     layers.float_islands,
     layers.refused_operators,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from npu_core.graph import Graph, Operator, Tensor, layer_name
+from npu_core.graph import Graph, Operator, layer_name
 from npu_core.schedule.layout import BRICK_DEPTH, Layout
 from npu_gate.advice.context import WORTHWHILE, AdviceContext, Ranked, remark
 from npu_gate.report.model import Layer
@@ -28,14 +28,14 @@ def _cost(case: AdviceContext, layers: list[Layer]) -> str:
 
 
 def _weight(case: AdviceContext, layers: list[Layer]) -> float:
-    """CPU operators matter beyond their cycles when they are what fails the gate."""
+    """How much CPU layers matter: by their cycles, and more if they are what fails the gate."""
     blamed = {blame.name for violation in case.report.violations for blame in violation.blame}
     at_fault = "cpu_operators" in case.exceeded or any(layer.name in blamed for layer in layers)
     return case.share_of_cycles(layers) + 0.5 * at_fault
 
 
 def padded_channels(case: AdviceContext) -> Iterator[Ranked]:
-    """Between NPU operators, channels are stored in bricks of 16."""
+    """Channels just over a multiple of 16, which the NPU pads to a whole brick."""
     report = case.report
     at_peak = {t.name for t in report.memory.peak_tensors if t.layout == Layout.NHCWB16}
     padded = [
@@ -76,36 +76,16 @@ def padded_channels(case: AdviceContext) -> Iterator[Ranked]:
             yield remark(f"{fact} With {fewer}, the tensors there would take about {format_bytes(brick)} less.", share)
 
 
-def _shape_layers(case: AdviceContext) -> list[Layer]:
-    """What the CPU runs only to work out a shape, or because a shape is worked out."""
-    graph, computed, found = case.model.graph, set[Tensor](), set[tuple[str, str]]()
-    for operator in graph.operators:
-        if operator.kind == "SHAPE" or not computed.isdisjoint(operator.inputs):
-            found.add((operator.layer, operator.label))
-            computed |= {t for t in operator.outputs if t.quantisation is None and t.dtype.kind == "i"}
-    return [layer for layer in case.on_cpu if (layer.name, layer.kind) in found]
-
-
-def _with_rule(case: AdviceContext, name: str, fact: str) -> Ranked | None:
-    """What one of the search's exact rewrites would gain, in a run that did not search."""
+def _without_transposes(case: AdviceContext, fact: str) -> Ranked | None:
+    """What the search's exact rewrite of transposes would gain, in a run that did not search."""
     if case.context.settings.search == "full" or case.compiles_left <= 0:
         return None
-    from npu_core.schedule.rules import static_shapes, transposes
+    from npu_core.schedule.rules import transposes
 
-    rule = {"shapes": static_shapes.RULE, "transposes": transposes.RULE}[name]
-    rewritten = rule.apply(case.model, case.context.target)
+    rewritten = transposes.RULE.apply(case.model, case.context.target)
     if rewritten is None:
         return None
     return case.gain("`--search full` rewrites that exactly, which", case.compile(rewritten.model), fact)
-
-
-def dynamic_shapes(case: AdviceContext) -> Iterator[Ranked]:
-    if layers := _shape_layers(case):
-        kinds = listed(list(dict.fromkeys(layer.kind for layer in layers)))
-        fact = f"A dynamic batch axis leaves {kinds} on the CPU."
-        yield _with_rule(case, "shapes", fact) or remark(
-            f"{fact} Export the model with a fixed batch size of 1.", _weight(case, layers)
-        )
 
 
 def _is_layout_change(operator: Operator) -> bool:
@@ -133,7 +113,7 @@ def layout_transposes(case: AdviceContext) -> Iterator[Ranked]:
     if not layers or (all(layer.on_npu for layer in layers) and case.share_of_cycles(layers) < WORTHWHILE):
         return
     fact = f"The model has {counted(len(layers), 'transpose')} between NCHW and NHWC{_cost(case, layers)}."
-    found = [_with_rule(case, "transposes", fact)]
+    found = [_without_transposes(case, fact)]
     if case.compiles_left > 0 and _drop_input_transposes((model := case.model.copy()).graph):
         found.append(case.gain("Exporting it with an NHWC input", case.compile(model), "" if found[0] else fact))
     yield from [item for item in found if item] or [remark(f"{fact} Export it channels-last.", _weight(case, layers))]
@@ -163,7 +143,7 @@ def refused_operators(case: AdviceContext) -> Iterator[Ranked]:
     """The CPU operators that no other advice explains, with Vela's reasons."""
     if case.work.model is None:
         return
-    told = {id(layer) for layer in (*_shape_layers(case), *_transpose_layers(case), *_float_layers(case))}
+    told = {id(layer) for layer in (*_transpose_layers(case), *_float_layers(case))}
     by_kind: defaultdict[str, list[Layer]] = defaultdict(list)
     for layer in case.on_cpu:
         if id(layer) not in told and layer.kind not in _CONVERSIONS | _STATE:

@@ -44,7 +44,7 @@ def float_edges(case: AdviceContext) -> Iterator[Ranked]:
 
 
 def _searched_with_integer_edges(case: AdviceContext) -> Figures | None:
-    """The search stops tiling at what the float edges need, so its build alone understates what dropping them saves."""
+    """The figures of a new search without the float edges, at whose size the last one stopped tiling."""
     work = case.work
     is_as_given = work.original is not None and not work.came_as_float and case.report.compression is None
     if case.context.settings.search != "full" or "sram_bytes" not in case.exceeded or not is_as_given:
@@ -100,7 +100,7 @@ def other_memory_mode(case: AdviceContext) -> Iterator[Ranked]:
 
 
 def larger_npu(case: AdviceContext) -> Iterator[Ranked]:
-    """More multipliers help only with time; a U85 also runs operators that the others leave to the CPU."""
+    """The smallest NPU that fits. More multipliers help only with time, but a U85 also has more operators."""
     target = case.context.target
     npu, trials = target.npu, []
     if case.exceeded & _TIME and case.exceeded <= _TIME:
