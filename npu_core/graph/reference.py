@@ -18,10 +18,11 @@ class ReferenceRunner:
 
     A model's variables carry over from one sample to the next, as they do on a board, and start afresh with each `run`.
     `optimised` takes LiteRT's fast kernels, which suit float models but may round integers differently.
+    `delegated` also lets XNNPACK take float operators, which is faster still and prints a line on standard error.
     """
 
-    def __init__(self, model: bytes, *, keep_intermediates: bool = False, optimised: bool = False) -> None:
-        self._keep, self._optimised = keep_intermediates, optimised
+    def __init__(self, model: bytes, *, keep_intermediates: bool = False, optimised: bool = False, delegated: bool = False) -> None:
+        self._keep, self._optimised, self._delegated = keep_intermediates, optimised, delegated
         self._model = with_cleared_detections(model if optimised else with_safe_softmax(model))
         try:
             self._interpreter = self._open()
@@ -36,6 +37,7 @@ class ReferenceRunner:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
         kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if self._optimised else OpResolverType.BUILTIN_REF
+        kernels = OpResolverType.AUTO if self._delegated else kernels
         try:
             interpreter = Interpreter(
                 model_content=self._model,

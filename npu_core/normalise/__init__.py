@@ -17,7 +17,7 @@ from npu_core.normalise.detection import complete_postprocessing
 from npu_core.normalise.dilation import merge_dilations
 from npu_core.normalise.folding import check_input_shapes
 from npu_core.normalise.loops import Inliner
-from npu_core.normalise.operands import narrow_indices, split_concatenations
+from npu_core.normalise.operands import narrow_indices, narrow_concatenations
 from npu_core.normalise.signatures import drop_unused_subgraphs, select_signature
 from npu_core.normalise.tensor_lists import simplify_lists
 from npu_core.support.errors import InputError, ToolError
@@ -85,8 +85,8 @@ def _passes(model: Model) -> Iterator[str]:
         yield "Constant outputs are written by an operator, since Vela would drop them."
     if narrow_indices(graph):
         yield "Constant 64-bit indices became 32-bit ones."
-    if split_concatenations(graph):
-        yield "Concatenations of more than ten parts were split, for the CPU's kernel."
+    if narrow_concatenations(graph):
+        yield "Concatenations of more than ten parts were rewritten, since the CPU's kernel takes no more."
     for tensor in graph.tensors():
         if tensor not in inliner.folder.dynamic:
             tensor.shape_signature = None

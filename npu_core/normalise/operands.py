@@ -1,8 +1,10 @@
 """Brings operands within what the kernels of TensorFlow Lite Micro take, where that changes no result."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from npu_core.graph import Graph
+from npu_core.graph import Graph, Operator, Tensor
 from npu_core.graph.builder import Emitter
 from npu_core.graph.operators import MOVES, REDUCTIONS, RESHAPES, is_feature_map, source_slot
 
@@ -24,16 +26,36 @@ def narrow_indices(graph: Graph) -> int:
     return count
 
 
-def split_concatenations(graph: Graph) -> int:
-    """Make a tree of each concatenation of over ten parts that is bound for the CPU. Returns their number."""
+def narrow_concatenations(graph: Graph) -> int:
+    """Rewrite each concatenation of over ten parts that is bound for the CPU. Returns their number.
+
+    Parts that were all quantised alike are joined before they become floats. Any others are joined as a tree.
+    """
     if not any(map(is_feature_map, graph.tensors())):
         return 0  # once a float model is quantised, the NPU takes them
     wide = [op for op in graph.operators if op.kind == "CONCATENATION" and len(op.inputs) > _MOST_PARTS]
     wide = [operator for operator in wide if operator.output.quantisation is None]
     for operator in wide:
-        out, parts = Emitter(operator.output), operator.inputs
-        while len(parts) > _MOST_PARTS:
-            groups = (parts[start : start + _MOST_PARTS] for start in range(0, len(parts), _MOST_PARTS))
-            parts = [out.concatenate(group, operator.options.axis) for group in groups]
-        graph.replace([operator], [*out.operators, operator.like(parts, operator.outputs)])
+        graph.replace([operator], _as_integers(operator, graph.producers()) or _as_tree(operator))
+    if wide:
+        graph.remove_dead_operators()
     return len(wide)
+
+
+def _as_integers(operator: Operator, producers: Mapping[Tensor, Operator]) -> list[Operator]:
+    sources = [producers.get(part) for part in operator.inputs]
+    parts = [source.inputs[0] for source in sources if source and source.kind == "DEQUANTIZE"]
+    alike = len(parts) == len(sources) and len({(part.dtype, part.quantisation) for part in parts}) == 1
+    if not alike or not is_feature_map(parts[0]) or operator.options.fusedActivationFunction:
+        return []
+    out = Emitter(operator.output)
+    out.add("DEQUANTIZE", [out.concatenate(parts, operator.options.axis)], operator.output)
+    return out.operators
+
+
+def _as_tree(operator: Operator) -> list[Operator]:
+    out, parts = Emitter(operator.output), operator.inputs
+    while len(parts) > _MOST_PARTS:
+        groups = (parts[start : start + _MOST_PARTS] for start in range(0, len(parts), _MOST_PARTS))
+        parts = [out.concatenate(group, operator.options.axis) for group in groups]
+    return [*out.operators, operator.like(parts, operator.outputs)]

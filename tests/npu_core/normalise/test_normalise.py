@@ -151,7 +151,7 @@ def test_detection_postprocessing_gives_the_same_rows_on_every_runner():
 
 
 def test_tflm_runs_the_detection_postprocessing():
-    result = normalise(exports.detection_head(np.int8)).data
+    result = normalise(exports.detection_head(np.int8, threshold=0.5)).data
     inputs = probes_for(read_model(result).graph, 1)
     ours, theirs = ReferenceRunner(result).run(inputs), on_tflm(result, inputs)
     count = int(theirs[3].item())
@@ -159,16 +159,20 @@ def test_tflm_runs_the_detection_postprocessing():
     np.testing.assert_allclose(ours[0][0, 0, :count], theirs[0][0, 0, :count], atol=1e-5)
 
 
-def test_operands_are_brought_within_tflms_limits():
+@pytest.mark.parametrize("alike", [True, False])
+def test_operands_are_brought_within_tflms_limits(alike):
     b = GraphBuilder()
     x = b.pad(b.input((1, 4, 4, 2)), [(0, 0), (1, 1), (0, 0), (0, 0)])
     b.graph.operators[-1].inputs[1] = Tensor.constant("wide", b.graph.operators[-1].inputs[1].values, np.int64)
     real, joined = exports.plain("real", x.shape), exports.plain("joined", (1, 6, 4, 46))
     b.graph.operators.append(Operator("DEQUANTIZE", [x], [real]))
-    b.graph.operators.append(Operator("CONCATENATION", [real] * 23, [joined], make_options("Concatenation", axis=3)))
+    last = real if alike else Tensor.constant("ones", np.ones(x.shape), np.float32)
+    b.graph.operators.append(Operator("CONCATENATION", [*[real] * 22, last], [joined], make_options("Concatenation", axis=3)))
     result = static(b.build(joined))
     inputs = probes_for(read_model(result).graph)
-    np.testing.assert_array_equal(on_tflm(result, inputs)[0], ReferenceRunner(result).run(inputs)[0])
+    assert ("CONCATENATION" in [op.kind for op in Simulator(compiled(result)).cpu_operators]) != alike
+    np.testing.assert_array_equal(Simulator(compiled(result)).run(inputs)[0], ReferenceRunner(result).run(inputs)[0])
+    assert alike or on_tflm(result, inputs)[0].tobytes() == ReferenceRunner(result).run(inputs)[0].tobytes()
 
 
 def test_an_image_of_unknown_size_is_refused_and_not_taken_as_one_pixel():
