@@ -21,7 +21,9 @@ class ReferenceRunner:
     `delegated` also lets XNNPACK take float operators, which is faster still and prints a line on standard error.
     """
 
-    def __init__(self, model: bytes, *, keep_intermediates: bool = False, optimised: bool = False, delegated: bool = False) -> None:
+    def __init__(
+        self, model: bytes, *, keep_intermediates: bool = False, optimised: bool = False, delegated: bool = False
+    ) -> None:
         self._keep, self._optimised, self._delegated = keep_intermediates, optimised, delegated
         self._model = with_cleared_detections(model if optimised else with_safe_softmax(model))
         try:

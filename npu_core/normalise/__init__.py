@@ -17,7 +17,7 @@ from npu_core.normalise.detection import complete_postprocessing
 from npu_core.normalise.dilation import merge_dilations
 from npu_core.normalise.folding import check_input_shapes
 from npu_core.normalise.loops import Inliner
-from npu_core.normalise.operands import narrow_indices, narrow_concatenations
+from npu_core.normalise.operands import narrow_concatenations, narrow_indices
 from npu_core.normalise.signatures import drop_unused_subgraphs, select_signature
 from npu_core.normalise.tensor_lists import simplify_lists
 from npu_core.support.errors import InputError, ToolError

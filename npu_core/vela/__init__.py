@@ -5,6 +5,4 @@ from npu_core.vela.compiler import Compiler, VelaError
 from npu_core.vela.options import VelaOptions
 from npu_core.vela.rejection import VelaRejection
 
-Step = ScheduledOperation
-
-__all__ = ["Allocation", "Build", "Compiler", "ScheduledOperation", "Step", "VelaError", "VelaOptions", "VelaRejection"]
+__all__ = ["Allocation", "Build", "Compiler", "ScheduledOperation", "VelaError", "VelaOptions", "VelaRejection"]

@@ -167,7 +167,9 @@ def test_operands_are_brought_within_tflms_limits(alike):
     real, joined = exports.plain("real", x.shape), exports.plain("joined", (1, 6, 4, 46))
     b.graph.operators.append(Operator("DEQUANTIZE", [x], [real]))
     last = real if alike else Tensor.constant("ones", np.ones(x.shape), np.float32)
-    b.graph.operators.append(Operator("CONCATENATION", [*[real] * 22, last], [joined], make_options("Concatenation", axis=3)))
+    b.graph.operators.append(
+        Operator("CONCATENATION", [*[real] * 22, last], [joined], make_options("Concatenation", axis=3))
+    )
     result = static(b.build(joined))
     inputs = probes_for(read_model(result).graph)
     assert ("CONCATENATION" in [op.kind for op in Simulator(compiled(result)).cpu_operators]) != alike
