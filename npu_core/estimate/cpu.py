@@ -1,72 +1,103 @@
 """What the operators left on the CPU cost. Vela counts them as nothing.
 
-The model is a fixed cost for each operator and a cost for each unit of work, set from the inner loops of TFLM's
-portable kernels on a Cortex-M with a floating-point unit. It is meant to err high; it has not been measured.
+Instructions are linear in an operator's work, at rates that `benchmarks/cpu_model.py` fits to TFLM with CMSIS-NN on an
+emulated Cortex-M55. The emulator counts instructions and not cycles, so the step to cycles, and to other cores, is an
+assumption.
 """
 
+import json
+import math
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from npu_core.estimate.cpu_work import Work, work_of
+from npu_core.estimate.cpu_work import operator_macs as operator_macs
 from npu_core.graph import Operator
+from npu_core.graph.operators import CONVERSIONS, POOLS
 from npu_core.target.target import Cpu
 
-_CALL_CYCLES = 300
-_MAC_CYCLES = 12
-_WINDOW_ELEMENT_CYCLES = 12
-_COPY_CYCLES_PER_BYTE = 1
+RATES_FILE = Path(__file__).with_name("cpu_rates.json")
+CYCLES_PER_INSTRUCTION = 1.5
+"""The margin for loads, branches and vector instructions, which take more than one cycle."""
 
-_FREE = {"VAR_HANDLE", "CALL_ONCE", "SHAPE"}  # CALL_ONCE's subgraph runs before the first inference only
-_COPIES = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "READ_VARIABLE", "ASSIGN_VARIABLE"}
-_BY_COST = {
-    15: "CONCATENATION SPLIT SPLIT_V PACK UNPACK SLICE STRIDED_SLICE GATHER GATHER_ND CAST FILL ZEROS_LIKE NEG ABS "
-    "DEQUANTIZE ARG_MAX ARG_MIN LOGICAL_AND LOGICAL_OR LOGICAL_NOT RESIZE_NEAREST_NEIGHBOR",
-    30: "TRANSPOSE PAD PADV2 MIRROR_PAD TILE BROADCAST_TO REVERSE_V2 SPACE_TO_DEPTH DEPTH_TO_SPACE SPACE_TO_BATCH_ND "
-    "BATCH_TO_SPACE_ND RELU RELU6 RELU_N1_TO_1 RELU_0_TO_1 MAXIMUM MINIMUM SELECT SELECT_V2 FLOOR CEIL ROUND SQUARE",
-    60: "QUANTIZE ADD SUB MUL SQUARED_DIFFERENCE LEAKY_RELU PRELU HARD_SWISH MEAN SUM REDUCE_MAX REDUCE_MIN CUMSUM "
-    "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL L2_NORMALIZATION",
-    250: "DIV FLOOR_DIV FLOOR_MOD SQRT RSQRT EXP LOG SIN COS TANH LOGISTIC ELU GELU SOFTMAX LOG_SOFTMAX "
-    "RESIZE_BILINEAR",
+_CALL_INSTRUCTIONS = 100
+_CONSTANT_TIME = frozenset({"VAR_HANDLE", "CALL_ONCE", "SHAPE", "BROADCAST_ARGS"})  # CALL_ONCE works only once
+# Kernels that were not measured, under the measured one that stands for them.
+_ALIKE = {
+    kind: measured
+    for measured, kinds in {
+        "GREATER": "LOGICAL_OR",
+        "LOG": "GELU",
+        "MIRROR_PAD": "TILE REVERSE_V2 DYNAMIC_UPDATE_SLICE",
+        "PAD": "PADV2",
+        "REDUCE_MAX": "REDUCE_MIN REDUCE_ALL REDUCE_ANY",
+        "ARG_MAX": "ARG_MIN",
+        "RELU": "RELU_N1_TO_1 RELU_0_TO_1 FILL",
+        "SELECT_V2": "SELECT",
+    }.items()
+    for kind in kinds.split()
 }
-_ELEMENT_CYCLES = {kind: cycles for cycles, kinds in _BY_COST.items() for kind in kinds.split()}
+
+
+@dataclass(frozen=True)
+class Core:
+    """A core's instructions, as multiples of a Cortex-M55's."""
+
+    has_helium: bool = False
+    products: float = 1.0
+    """For integer convolutions, poolings and matrix products."""
+    conversions: float = 1.0
+    """For QUANTIZE and DEQUANTIZE."""
+
+
+CORES: dict[Cpu, Core] = {
+    "cortex-m33": Core(products=8),  # two 16-bit products at a time, against sixteen of 8 bits
+    "cortex-m55": Core(has_helium=True),
+    "cortex-m85": Core(has_helium=True),
+    "cortex-a55": Core(conversions=1 / 4),  # LiteRT converts with Neon, four at a time, where TFLM has a scalar loop
+}
 
 
 def has_helium(cpu: Cpu) -> bool:
     """Whether the core has the M-profile vector extension, for which CMSIS-NN has kernels of their own."""
-    return cpu in ("cortex-m55", "cortex-m85")
+    return CORES[cpu].has_helium
 
 
 def cpu_cycles(operator: Operator, cpu: Cpu = "cortex-m55") -> int | None:
-    """In cycles of the CPU's clock; None for an operator that has no cost model."""
-    work = _work_cycles(operator)
-    return None if work is None else _CALL_CYCLES + work
+    """Estimated cycles of the CPU's clock; None for an operator that has no cost model."""
+    instructions, core = cpu_instructions(operator), CORES[cpu]
+    if instructions is None:
+        return None
+    has_products = operator.kind in POOLS or operator_macs(operator) is not None
+    factor = core.products if has_products and operator.output.dtype.kind != "f" else 1.0
+    factor *= core.conversions if operator.kind in CONVERSIONS else 1.0
+    return math.ceil(instructions * factor * CYCLES_PER_INSTRUCTION)
 
 
-def _work_cycles(operator: Operator) -> int | None:
-    kind, touched = operator.kind, (*operator.activations, *operator.outputs)
-    if kind in _FREE:
-        return 0
-    if kind in _COPIES:
-        return _COPY_CYCLES_PER_BYTE * max(tensor.nbytes for tensor in touched)
-    if kind in _ELEMENT_CYCLES:
-        return _ELEMENT_CYCLES[kind] * max(tensor.size for tensor in touched)
-    if kind in {"MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D"}:
-        window = int(operator.options.filterHeight * operator.options.filterWidth)
-        return (_WINDOW_ELEMENT_CYCLES * window + _ELEMENT_CYCLES["QUANTIZE"]) * operator.output.size
-    macs = operator_macs(operator)
-    return None if macs is None else _MAC_CYCLES * macs + _ELEMENT_CYCLES["QUANTIZE"] * operator.output.size
+def cpu_instructions(operator: Operator) -> int | None:
+    """Estimated instructions on a Cortex-M55. A type that was not measured costs as much as the dearest that was."""
+    if operator.kind in _CONSTANT_TIME:
+        return _CALL_INSTRUCTIONS
+    try:
+        work = work_of(operator, _ALIKE.get(operator.kind, operator.label))
+    except (IndexError, AttributeError, ValueError):  # it lacks an operand, or one is known only at run time
+        return None
+    return max((math.ceil(_dot(work, rates)) for rates in _rates_for(work)), default=None)
 
 
-def operator_macs(operator: Operator) -> int | None:
-    """The multiply-accumulates of an operator that has them."""
-    match operator.kind:
-        case "CONV_2D" | "DEPTHWISE_CONV_2D" | "FULLY_CONNECTED":
-            return operator.output.size * operator.inputs[1].size // max(operator.output.shape[-1], 1)
-        case "TRANSPOSE_CONV":
-            return operator.inputs[2].size * operator.inputs[1].size // max(operator.inputs[2].shape[-1], 1)
-        case "BATCH_MATMUL":
-            return (
-                operator.output.size
-                * operator.inputs[0].shape[-2 if operator.options and operator.options.adjX else -1]
-            )
-        case "UNIDIRECTIONAL_SEQUENCE_LSTM":
-            units = max(operator.output.shape[-1], 1)
-            gates = 5 * units * _ELEMENT_CYCLES["TANH"] // _MAC_CYCLES
-            return operator.output.size // units * (sum(tensor.size for tensor in operator.inputs[1:9]) + gates)
-    return None
+def _dot(work: Work, rates: list[float]) -> float:
+    return sum(amount * rate for amount, rate in zip(work.amounts, rates, strict=True))
+
+
+def _rates_for(work: Work) -> list[list[float]]:
+    table = _rates()
+    by_types = table.get(work.kernel) or table.get(work.kernel.partition(" ")[0], {})
+    return [by_types[work.types]] if work.types in by_types else list(by_types.values())
+
+
+@cache
+def _rates() -> dict[str, dict[str, list[float]]]:
+    """By kernel and types, the instructions for each of `Amounts`."""
+    table: dict[str, dict[str, list[float]]] = json.loads(RATES_FILE.read_bytes())
+    return table

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from flatbuffers import flexbuffers
 
-from npu_core.graph import Operator
+from npu_core.graph import Operator, Tensor
+from npu_core.graph.detection import POSTPROCESS
 from npu_core.graph.operators import REDUCTIONS, operands_of
 from npu_core.graph.window import window_of
 from npu_core.support.integers import ceil_div, round_up
@@ -62,11 +63,12 @@ _DATA_BYTES = _by_label(
         64: "ADD CONV_2D DEPTHWISE_CONV_2D PAD PADV2 SOFTMAX SUB",
         80: "FULLY_CONNECTED TRANSPOSE_CONV",
         96: "STRIDED_SLICE",
-        112: "SQUARED_DIFFERENCE TFLite_Detection_PostProcess",
+        112: f"SQUARED_DIFFERENCE {POSTPROCESS}",
         256: "ELU",
         912: "UNIDIRECTIONAL_SEQUENCE_LSTM",
     }
 )
+_DATA_ONLY_IF_QUANTISED = frozenset({"ADD_N", "CUMSUM", "LOG_SOFTMAX"})
 _OTHER_DATA_BYTES = 256  # allowed for a kernel of the user's own
 _COPIES_ITS_SHAPE = frozenset(
     {"DEPTH_TO_SPACE", "EMBEDDING_LOOKUP", "GATHER", "GATHER_ND", "L2_POOL_2D", "SPACE_TO_DEPTH"}
@@ -84,6 +86,8 @@ def kernel_memory(operator: Operator, *, has_helium: bool = True) -> KernelMemor
     except (IndexError, AttributeError, ValueError):  # the operator is malformed, so the runtime will refuse it
         lasting, scratch = (), ()
     data_bytes = _DATA_BYTES.get(label, _OTHER_DATA_BYTES)
+    if label in _DATA_ONLY_IF_QUANTISED and not any(tensor.quantisation for tensor in operator.outputs):
+        data_bytes = 0
     return KernelMemory(_OPTIONS_BYTES.get(label, 0), data_bytes, lasting, tuple(filter(None, scratch)))
 
 
@@ -122,13 +126,17 @@ def _buffers(operator: Operator, *, has_helium: bool) -> tuple[Sizes, Sizes]:
             return (), (_WORD * len(inputs[0].shape),) * 2
         case "ADD_N":
             return (), (_WORD * len(inputs),)
-        case "TFLite_Detection_PostProcess":
+        case _ if label == POSTPROCESS:
             return (), _detection_scratch(operator)
         case _ if label in _COPIES_ITS_SHAPE:
-            return (_WORD * (1 + len(operator.output.shape)),), ()
+            return (_shape_bytes(operator.output),), ()
         case _ if label.startswith("Signal"):  # a bound on their buffers of samples, twiddle factors and sums
             return (_signal_bytes(operator),), (_WORD * 2 * operator.output.size,)
     return (), ()
+
+
+def _shape_bytes(tensor: Tensor) -> int:
+    return _WORD * (1 + len(tensor.shape))
 
 
 def _channel_scales(operator: Operator) -> Sizes:
@@ -176,6 +184,12 @@ def _depthwise_scratch(operator: Operator, *, has_helium: bool) -> int:
     return 4 * _DEPTHWISE_BLOCK_CHANNELS * taps if has_helium else 2 * weights.size
 
 
+def runs_reversed(operator: Operator) -> bool:
+    """Whether CMSIS-NN runs a transposed convolution as a plain one, with its weights reversed."""
+    source, options = operands_of(operator).source, operator.options
+    return source.dtype.name == "int8" and max(options.strideH, options.strideW) <= 2 and source.shape[-1] > 16
+
+
 def _transposed_scratch(operator: Operator) -> Sizes:
     operands, options = operands_of(operator), operator.options
     source, (channels, height, width, depth) = operands.source, operands.weights.shape
@@ -183,7 +197,7 @@ def _transposed_scratch(operator: Operator) -> Sizes:
         return ()
     if source.dtype.itemsize > 1:  # 64-bit sums for the whole output, and a 16-bit bias widened
         return 8 * operator.output.size, 8 * channels * bool(operands.bias and operands.bias.dtype.itemsize == 2)
-    if max(options.strideH, options.strideW) <= 2 and depth > 16:  # it runs as a convolution, with its weights reversed
+    if runs_reversed(operator):
         return _columns_bytes(height * width * depth), operands.weights.size
     row = (source.shape[2] - 1) * options.strideW + max(width, options.strideH)
     return _WORD * row * channels * max(height, options.strideH), 1
@@ -203,19 +217,21 @@ def _dense_buffers(operator: Operator) -> tuple[Sizes, Sizes]:
 def _matmul_buffers(operator: Operator) -> tuple[Sizes, Sizes]:
     (left, right), options = operator.inputs[:2], operator.options
     transposed = [left] * bool(options and options.adjX) + [right] * (not (options and options.adjY))
-    copies = tuple(size for tensor in transposed for size in (12, _WORD * (1 + len(tensor.shape)), tensor.nbytes))
+    copies = tuple(size for tensor in transposed for size in (12, _shape_bytes(tensor), tensor.nbytes))
+    copies += (_shape_bytes(operator.output),)
     if left.dtype.kind == "f":
         return copies, ()
     return (*copies, 28), (_WORD * operator.output.shape[-1] * (left.dtype.itemsize == 1),)
 
 
-def _custom_options(operator: Operator) -> dict[str, object]:
+def custom_options(operator: Operator) -> dict[str, object]:
+    """The options of a custom operator, by name."""
     options = flexbuffers.Loads(operator.custom_options) if operator.custom_options else {}
     return options if isinstance(options, dict) else {}
 
 
 def _detection_scratch(operator: Operator) -> Sizes:
-    options, boxes = _custom_options(operator), operator.inputs[0].shape[1]
+    options, boxes = custom_options(operator), operator.inputs[0].shape[1]
     most, classes = (int(str(options.get(name, 0))) for name in ("max_detections", "num_classes"))
     words_for_each_box = (
         4,
@@ -233,7 +249,7 @@ def _detection_scratch(operator: Operator) -> Sizes:
 
 
 def _signal_bytes(operator: Operator) -> int:
-    options = _custom_options(operator)
+    options = custom_options(operator)
     lengths = (value for name, value in options.items() if name.endswith("_length") and isinstance(value, int))
     largest = max(tensor.size for tensor in (*operator.activations, *operator.outputs))
     return 16 * (largest + sum(lengths))

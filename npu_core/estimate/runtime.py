@@ -12,7 +12,7 @@ from npu_core.estimate.kernel_memory import KernelMemory, kernel_memory
 from npu_core.estimate.memory_plan import Buffer, aligned, plan_buffers
 from npu_core.graph import Operator, Tensor
 from npu_core.graph.model import ABSENT
-from npu_core.graph.operators import POOLS, WEIGHTED
+from npu_core.graph.operators import CONVOLUTIONS, POOLS, REDUCTIONS, WEIGHTED, operands_of
 from npu_core.support.integers import round_up
 from npu_core.vela.compiled import NPU_OPERATOR, CompiledModel
 
@@ -33,6 +33,7 @@ _SCRATCH_REQUEST_BYTES, _SPARE_REQUESTS = 12, 12
 _ALLOCATION_INFO_BYTES = 24
 _PLANNER_RECORD_BYTES = 40
 
+_PREPARE_TWICE = CONVOLUTIONS | POOLS | REDUCTIONS | {"TRANSPOSE_CONV"}
 _MAY_TAKE_SCRATCH = WEIGHTED | POOLS | {"BATCH_MATMUL", "CUSTOM"}
 
 
@@ -170,7 +171,9 @@ def _full_tensor_bytes(tensor: Tensor) -> int:
 
 
 def _temporary_bytes(operator: Operator) -> int:
-    """The TfLiteTensors that a kernel makes while it prepares. Those with weights make each of theirs twice."""
+    """The TfLiteTensors that a kernel makes while it prepares. Some make theirs a second time."""
     tensors = operator.inputs[:1] if operator.custom_code == NPU_OPERATOR else [*operator.inputs, *operator.outputs]
-    copies = 2 if operator.kind in WEIGHTED or len(tensors) <= 3 else 1
-    return copies * sum(_full_tensor_bytes(tensor) for tensor in tensors if tensor is not ABSENT)
+    if operator.kind in _PREPARE_TWICE:
+        bias = operands_of(operator).bias if operator.kind in ("DEPTHWISE_CONV_2D", "TRANSPOSE_CONV") else None
+        tensors += [tensor for tensor in tensors if tensor is not bias]
+    return sum(_full_tensor_bytes(tensor) for tensor in tensors if tensor is not ABSENT)

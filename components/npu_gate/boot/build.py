@@ -9,16 +9,22 @@ from npu_core.target.npu import Npu
 from npu_gate.boot.emulator import FLASH, REGISTERS, SRAM, WORK
 from npu_gate.boot.library import COMMON_FLAGS, CXX_FLAGS, DRIVER, INCLUDES, RuntimeSource
 from npu_gate.boot.tools import C_COMPILER, CXX_COMPILER, run_tool
-from npu_gate.firmware.manifest import Manifest
+from npu_gate.firmware.manifest import FOLDER, Manifest
 from npu_gate.firmware.template import render
 
 _BOARD = Path(__file__).with_name("board")
 
 
 def build_firmware(
-    folder: Path, manifest: Manifest, npu: Npu, source: RuntimeSource, library: bytes, flashed: Mapping[str, int]
+    folder: Path,
+    files: Mapping[str, bytes],
+    manifest: Manifest,
+    npu: Npu,
+    source: RuntimeSource,
+    library: bytes,
+    flashed: Mapping[str, int],
 ) -> Path:
-    """The ELF file. `folder` holds the bundle's folder; `flashed` has the addresses of models that are not linked."""
+    """Builds an ELF file in the empty `folder`. `flashed` has the addresses of the models that are not linked."""
     values = {
         "prefix": manifest.prefix,
         "PREFIX": manifest.prefix.upper(),
@@ -36,6 +42,9 @@ def build_firmware(
         "macs": npu.macs,
         **{name: hex(at) for name, at in (("flash", FLASH), ("sram", SRAM), ("work", WORK), ("registers", REGISTERS))},
     }
+    for path in (path for path in files if path.startswith(f"{FOLDER}/")):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_bytes(files[path])
     for name in ("CMakeLists.txt", "board.ld", "main.cc"):
         (folder / name).write_text(render(name, values, _BOARD), encoding="utf-8")
     for name in ("board.c", "board.h"):

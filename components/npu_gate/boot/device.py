@@ -9,9 +9,10 @@ from npu_core.hardware.decode import decode
 from npu_core.hardware.operations import INTERNAL_REGION
 from npu_core.hardware.payload import read_payload
 from npu_core.simulate import Fault
+from npu_core.simulate.arena import internal_ram_bytes
 from npu_core.simulate.constants import Constants
 from npu_core.simulate.memory import Memory, Region
-from npu_core.simulate.npu import Npu
+from npu_core.simulate.npu import StreamRunner
 from npu_core.vela.compiled import CompiledModel
 from npu_gate.boot.emulator import REGISTERS, SRAM, WORK, Ddr
 from npu_gate.firmware.manifest import Manifest
@@ -23,6 +24,9 @@ _SECURE_AND_PRIVILEGED = 1
 _START = 1
 _FINISHED_WITH_INTERRUPT = 0x22
 _REGIONS = 8
+
+Models = Mapping[str, tuple[bytes, CompiledModel]]
+"""Each compiled file and what it holds, by the model's name."""
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,10 @@ class _Area:
 class Device:
     """Runs the job that the driver has set up, on the firmware's own memory. Raises `Fault` where the NPU would err."""
 
-    def __init__(self, ddr: Ddr, manifest: Manifest, models: Mapping[str, tuple[bytes, CompiledModel]]) -> None:
+    def __init__(self, ddr: Ddr, manifest: Manifest, models: Models) -> None:
         self._ddr, self._manifest, self._models = ddr, manifest, models
         self._areas: dict[str, _Area] = {}
-        self._jobs: dict[tuple[int, ...], Npu] = {}
+        self._jobs: dict[tuple[int, ...], StreamRunner] = {}
         payloads = [call.payload for _, compiled in models.values() for call in compiled.calls]
         self._payloads = {read_payload(payload).stream: payload for payload in payloads}
         self._registers = ddr.at(REGISTERS, 4096).view("<u4")
@@ -79,7 +83,9 @@ class Device:
         registers[_COMMAND] &= ~np.uint32(_START)
         registers[_STATUS] = _FINISHED_WITH_INTERRUPT
 
-    def _prepare(self, stream_address: int, stream_bytes: int, stream_setting: int, settings: int, *bases: int) -> Npu:
+    def _prepare(
+        self, stream_address: int, stream_bytes: int, stream_setting: int, settings: int, *bases: int
+    ) -> StreamRunner:
         self._region("the command stream", stream_address, stream_setting)
         payload = self._payloads.get(self._ddr.at(stream_address, stream_bytes).tobytes())
         if payload is None:
@@ -91,10 +97,10 @@ class Device:
             for index, base in enumerate(bases)
             if any(area.holds(base) for area in self._areas.values())
         }
-        internal = Memory("internal", program.config.shram_banks * 1024 or 2048)
+        internal = Memory("internal", internal_ram_bytes(program.config))
         internal.clear(1)
         regions[INTERNAL_REGION] = Region(internal, 0, internal.size)
-        return Npu(program, regions, Constants(program.config))
+        return StreamRunner(program, regions, Constants(program.config))
 
     def _region(self, what: str, address: int, setting: int) -> Region:
         port = setting >> 1 & 1

@@ -35,5 +35,7 @@ def read_bundle(folder: Path) -> dict[str, bytes]:
 def _completed(files: dict[str, bytes], folder: Path) -> dict[str, bytes]:
     """A bundle of npu-gate 0.1 has no build files. It is written anew from its verdict, with the arena it declared."""
     report = Report.model_validate_json((folder / REPORT).read_bytes())
+    if report.runtime != "tflm":
+        raise InputError(f"{folder} was judged for {report.runtime}. `npu-gate boot` runs only TFLM.")
     prefix = next((Path(name).name.removesuffix("_data.h") for name in files if name.endswith("_data.h")), "model")
     return bundle_files((folder / COMPILED).read_bytes(), report, None, prefix)

@@ -9,7 +9,6 @@ from npu_core.support.errors import InputError
 from npu_core.vela.compiled import CompiledModel, read_compiled
 from npu_gate.firmware.c_source import c_bytes, c_string
 from npu_gate.firmware.facts import arena_alignment, header_blocks
-from npu_gate.firmware.facts import shared_edges as shared_edges
 from npu_gate.firmware.golden import LEAST_INFERENCES, Golden, golden_data
 from npu_gate.firmware.kernels import RESOLVER_METHODS
 from npu_gate.firmware.manifest import FOLDER, MANIFEST, Manifest, ManifestModel
@@ -91,9 +90,7 @@ def _check_compatible(models: Sequence[BundledModel], prefix: str) -> None:
         return
     names = [prefix, *(model.name for model in models)]
     if repeated := {name for name in names if names.count(name) > 1}:
-        raise InputError(
-            f"The symbols of the bundle and of each model need their own prefix, but {min(repeated)} is two."
-        )
+        raise InputError(f"The bundle and each model need their own prefix, but two have {min(repeated)}.")
     if len({(m.report.target.npu, m.port_of("arena"), m.port_of("cache")) for m in models}) > 1:
         raise InputError("Models that share a chip must be compiled for the same NPU, with the arena in one memory.")
 

@@ -7,6 +7,7 @@ from npu_core.estimate.runtime import CACHE_LINE_BYTES, resource_variables
 from npu_core.graph import Graph, Tensor
 from npu_core.vela.compiled import CompiledModel
 from npu_gate.firmware.c_source import c_float, c_string, c_type, defines
+from npu_gate.firmware.operators import oldest_tflm
 from npu_gate.report.model import Report
 from npu_gate.report.model.accuracy import Preprocessing
 
@@ -54,6 +55,7 @@ def header_blocks(compiled: CompiledModel, report: Report, name: str) -> list[di
             "MEMORY_MODE": c_string(target.memory_mode),
             "VELA_VERSION": c_string(report.compiler.version),
         },
+        "The month of the oldest TFLM that is known to run it.": {"OLDEST_TFLM": c_string(oldest_tflm(compiled))},
         f"The arena goes in {target.arena}, the model in {target.constants}. Its size includes TFLM's own share.": {
             "ARENA_SIZE": report.memory.arena_bytes,
             "ARENA_ALIGNMENT": arena_alignment(report),

@@ -3,8 +3,9 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
-from npu_core.graph import Array
+from npu_core.graph import Array, Graph
 from npu_core.graph.compare import probes_for
+from npu_core.graph.detection import POSTPROCESS
 from npu_core.graph.operators import CONTROL_FLOW, MOVES, RESHAPES, STATEFUL
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.support.errors import NpuGateError
@@ -26,6 +27,8 @@ class Golden:
     origin: str
     steps: int
     """How far a correct runtime's integers may be from `outputs`."""
+    defined_bytes: list[list[int]]
+    """For each output and inference, how much of it the runtime writes."""
 
     @property
     def inferences(self) -> int:
@@ -33,8 +36,9 @@ class Golden:
 
     def template_values(self) -> dict[str, object]:
         sides = (("input", self.inputs), ("output", self.outputs))
-        values: dict[str, object] = {f"{side}s": list(map(_described, range(len(a)), a)) for side, a in sides}
-        return values | {
+        return {
+            "inputs": [{"index": index, "size": array[0].nbytes} for index, array in enumerate(self.inputs)],
+            "outputs": list(map(_output_values, range(len(self.outputs)), self.outputs, self.defined_bytes)),
             "origin": self.origin,
             "inferences": self.inferences,
             "steps": self.steps,
@@ -46,16 +50,36 @@ class Golden:
         }
 
 
-def _described(index: int, array: Array) -> dict[str, object]:
+def _output_values(index: int, array: Array, defined_bytes: list[int]) -> dict[str, object]:
     kind = c_type(array.dtype.name)
     is_real = kind in ("float", "double")
-    return {"index": index, "size": array[0].nbytes, "type": kind, "real": is_real, "integer": not is_real}
+    return {
+        "index": index,
+        "size": array[0].nbytes,
+        "defined": ", ".join(map(str, defined_bytes)),
+        "type": kind,
+        "real": is_real,
+        "integer": not is_real,
+    }
+
+
+def _defined_bytes(graph: Graph, outputs: list[Array]) -> list[list[int]]:
+    """All of each output, but for the rows past a detection operator's count, which TFLM leaves as they were."""
+    defined = {tensor: [tensor.nbytes] * len(outputs[0]) for tensor in graph.outputs}
+    for operator in graph.operators:
+        if operator.custom_code == POSTPROCESS and operator.outputs[-1] in defined:
+            counts = outputs[graph.outputs.index(operator.outputs[-1])].ravel()
+            for rows in operator.outputs[:-1]:
+                defined[rows] = [int(count) * rows.nbytes // rows.shape[1] for count in counts]
+    return [defined[tensor] for tensor in graph.outputs]
 
 
 def has_state(compiled: CompiledModel) -> bool:
     """Whether an inference may depend on the ones before it. A custom CPU kernel can keep anything."""
     variables = any(tensor.is_variable for graph in compiled.model.subgraphs for tensor in graph.tensors())
-    return variables or any(op.kind in STATEFUL or op.kind == "CUSTOM" for op in compiled.cpu_operators)
+    return variables or any(
+        op.kind in STATEFUL or op.custom_code not in (None, POSTPROCESS) for op in compiled.cpu_operators
+    )
 
 
 def golden_data(data: bytes, compiled: CompiledModel, uncompiled: bytes | None, verification: str) -> Golden | None:
@@ -69,12 +93,16 @@ def golden_data(data: bytes, compiled: CompiledModel, uncompiled: bytes | None, 
     several = min(max(_STATEFUL_BYTES // max(inference_bytes, 1), LEAST_INFERENCES), _STATEFUL_INFERENCES)
     inputs = probes_for(graph, count=several if has_state(compiled) else 1)
     steps = int(any(operator.kind not in _WITHOUT_ARITHMETIC for operator in compiled.cpu_operators))
-    if uncompiled is not None and (verification == "not simulated" or (verification == "identical" and not steps)):
+
+    def golden(outputs: list[Array], origin: str) -> Golden:
+        return Golden(inputs, outputs, origin, steps, _defined_bytes(graph, outputs))
+
+    if uncompiled is not None and not steps and verification in ("identical", "not simulated"):
         with suppress(NpuGateError):
             unverified = "" if verification == "identical" else ", which the compiled model was not compared with"
-            return Golden(inputs, ReferenceRunner(uncompiled).run(inputs), f"the reference kernels{unverified}", steps)
+            return golden(ReferenceRunner(uncompiled).run(inputs), f"the reference kernels{unverified}")
     from npu_core.simulate import Simulator
 
     with suppress(NpuGateError):
-        return Golden(inputs, Simulator(data).run(inputs), "the simulator", steps)
+        return golden(Simulator(data).run(inputs), "the simulator")
     return None

@@ -1,14 +1,22 @@
+import json
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 
+from npu_core.estimate.timing_correction import read_timings
 from npu_core.graph import Operator, Tensor, read_model
 from npu_core.simulate import Simulator
-from npu_gate.firmware import bundle_files
+from npu_core.support.errors import InputError
+from npu_gate.boot.library import COMMON_FLAGS, CXX_FLAGS, INCLUDES
+from npu_gate.firmware import BundledModel, bundle_files, joint_bundle_files
 from npu_gate.firmware.c_source import c_bytes
+from npu_gate.report.model.accuracy import Preprocessing
+from tests.support.board import runtime_source
 from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_model, require
 from tests.support.models import classifier, with_cpu_operator
@@ -105,6 +113,38 @@ def test_a_streaming_model_states_its_resource_variables(tmp_path):
     assert int(macros_in(tmp_path)["RESOURCE_VARIABLES"]) == handles > 1
 
 
+def test_the_header_gives_the_preprocessing(tmp_path):
+    preprocessing = Preprocessing(resize="letterbox", scale=1 / 255, mean=(0.5, 0.25, 0.125), std=(2.0,))
+    report = judged(classifier(), tmp_path).model_copy(update={"preprocessing": preprocessing})
+    for name, text in bundle_files((tmp_path / "model_vela.tflite").read_bytes(), report, None).items():
+        (tmp_path / name).write_bytes(text)
+    macros = macros_in(tmp_path)
+    numbers = {key: [float(n) for n in re.findall(r"[\d.e+-]+", macros[f"INPUT_{key}"])] for key in ("MEAN", "STD")}
+    assert numbers == {"MEAN": [0.5, 0.25, 0.125], "STD": [2, 2, 2]}
+    assert [macros[f"INPUT_{key}"] for key in ("RESIZE_LETTERBOX", "RESIZE_CROP", "PAD_VALUE")] == ["1", "0", "114"]
+
+
+def test_the_zephyr_module_names_only_files_and_options_that_exist(tmp_path):
+    judged(classifier(), tmp_path)
+    folder = tmp_path / "firmware"
+    build = yaml.safe_load((folder / "zephyr/module.yml").read_text())["build"]
+    script, options = (folder / build["cmake"] / "CMakeLists.txt").read_text(), (folder / build["kconfig"]).read_text()
+    assert set(re.findall(r"CONFIG_(\w+)", script)) == set(re.findall(r"^config (\w+)", options, re.MULTILINE))
+    named = set(re.findall(r"model_\w+\.\w+", script))
+    assert {path.name for path in folder.glob("*.c*")} < named <= {path.name for path in folder.iterdir()}
+
+
+def test_a_joint_bundle_refuses_a_repeated_name_and_another_npu(tmp_path):
+    def member(name, **settings):
+        report = judged(classifier(), tmp_path, **settings)
+        return BundledModel(name, (tmp_path / "model_vela.tflite").read_bytes(), report, None)
+
+    with pytest.raises(InputError, match="their own prefix"):
+        joint_bundle_files([member("a"), member("a")], "all")
+    with pytest.raises(InputError, match="same NPU"):
+        joint_bundle_files([member("a"), member("b", target="ethos-u55-256")], "all")
+
+
 HARNESS = """
 #include <stdio.h>
 #include "model_data.h"
@@ -135,8 +175,8 @@ int main(int count, char **words)
 def test_the_self_test_passes_on_the_simulators_outputs_and_on_no_others(tmp_path):
     report, folder = judged(two_sided(), tmp_path), tmp_path / "firmware"
     (folder / "main.c").write_text(HARNESS)
-    compiler = require(shutil.which("gcc"), "gcc")
-    subprocess.run([compiler, "-std=c99", *STRICT, "-fsanitize=undefined", *folder.glob("*.c")], cwd=folder, check=True)
+    compiler, sources = require(shutil.which("gcc"), "gcc"), ("main.c", "model_data.c", "model_golden.c")
+    subprocess.run([compiler, "-std=c99", *STRICT, "-fsanitize=undefined", *sources], cwd=folder, check=True)
 
     def board(outputs, steps=0):
         sent = b"".join(output.tobytes() for output in outputs)
@@ -155,32 +195,69 @@ def test_the_self_test_passes_on_the_simulators_outputs_and_on_no_others(tmp_pat
     assert board([integers, reals], steps=1).returncode == 2
 
 
-# TFLM's headers are in no package, so this stands in for the class. test_operators.py checks the kernels themselves.
-RESOLVER = """
-enum TfLiteStatus { kTfLiteOk, kTfLiteError };
-namespace tflite {
-template <unsigned Count> struct MicroMutableOpResolver { TfLiteStatus AddEthosU(), AddDequantize(); };
-}
+@pytest.mark.integration
+def test_two_bundles_compile_without_a_warning_into_one_firmware(tmp_path):
+    gcc, source = require(shutil.which("arm-none-eabi-gcc"), "arm-none-eabi-gcc"), runtime_source()
+    report, folder = judged(two_sided(), tmp_path, memory_mode="Sram_Only"), tmp_path / "firmware"
+    compiled = (tmp_path / "model_vela.tflite").read_bytes()
+    for name, text in bundle_files(compiled, report, None, "other").items():
+        (tmp_path / name).write_bytes(text)
+    includes = "".join(f'#include "{path.name}"\n' for path in folder.glob("*.h"))
+    (folder / "use.cc").write_text(f'{includes}#include "other_runner.cc"\n')
+
+    def run(*words):
+        subprocess.run([gcc, *COMMON_FLAGS, *STRICT, *words], cwd=folder, check=True)
+
+    run("-std=c99", "-c", '-DMODEL_SECTION=".nn_model"', *folder.glob("*.c"))
+    run(*CXX_FLAGS, *(f"-isystem{source.root / name}" for name in INCLUDES), "-c", "use.cc")
+    run("-r", "-nostdlib", "-o", "all.elf", *folder.glob("*.o"))
+    sections = subprocess.check_output([gcc.replace("gcc", "objdump"), "-h", folder / "all.elf"], text=True)
+    assert re.search(rf"\.nn_model +0*{len(compiled):x} .* 2\*\*5", sections)
+
+
+@pytest.mark.integration
+def test_the_cmake_target_leaves_out_the_golden_data_and_a_flashed_array(tmp_path):
+    cmake = require(shutil.which("cmake"), "cmake")
+    judged(classifier(), tmp_path, target="himax-we2")
+    project = "cmake_minimum_required(VERSION 3.15)\nproject(app C CXX)\nadd_subdirectory(firmware)\n"
+    (tmp_path / "CMakeLists.txt").write_text(project)
+
+    def sources(*options):
+        command = [cmake, "-S", tmp_path, "-B", tmp_path / "build", "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON", *options]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            return done.stderr
+        return {
+            Path(entry["file"]).name for entry in json.loads((tmp_path / "build/compile_commands.json").read_text())
+        }
+
+    assert "MODEL_ADDRESS" in sources()
+    assert sources("-DMODEL_ADDRESS=0x3A400000", "-DMODEL_SELF_TEST=OFF") == {"model_runner.cc"}
+    assert sources("-DMODEL_ADDRESS=", "-DMODEL_LINK_ARRAYS=ON") == {"model_runner.cc", "model_data.c"}
+
+
+TIMED = """
+#include "model_runner.h"
+#include "model_self_test.h"
+
+static uint32_t ticks = 4294967000u;
+static uint8_t input[MODEL_INPUT_0_BYTES];
+static uint32_t now(void) { return ticks; }
+void *model_input(size_t index) { return input + index; }
+const void *model_output(size_t index) { return input + index; }
+int model_invoke(void) { static uint32_t run; ticks += ++run == 2 ? 788049 : 400000; return 0; }
+int main(void) { return !model_self_test() || model_print_timings("runs/a, b", 3, now, 400000000); }
 """
 
 
 @pytest.mark.integration
-def test_two_bundles_compile_for_cortex_m55_into_one_firmware(tmp_path):
-    gcc = require(shutil.which("arm-none-eabi-gcc"), "arm-none-eabi-gcc")
-    report, folder = judged(two_sided(), tmp_path), tmp_path / "firmware"
-    compiled = (tmp_path / "model_vela.tflite").read_bytes()
-    for name, text in bundle_files(compiled, report, None, "other").items():
-        (tmp_path / name).write_bytes(text)
-    (folder / "tensorflow/lite/micro").mkdir(parents=True)
-    (folder / "tensorflow/lite/micro/micro_mutable_op_resolver.h").write_text(f"#pragma once{RESOLVER}")
-    includes = "".join(f'#include "{path.name}"\n' for path in folder.glob("*.h"))
-    (folder / "use.cc").write_text(f"{includes}const uint8_t *models[] = {{model_data, other_data}};\n")
-
-    def run(*words):
-        subprocess.run([gcc, "-mcpu=cortex-m55", "-mfloat-abi=hard", *STRICT, *words], cwd=folder, check=True)
-
-    run("-std=c99", "-c", '-DMODEL_SECTION=".nn_model"', *folder.glob("*.c"))
-    run("-std=c++17", "-c", "use.cc")
-    run("-r", "-nostdlib", "-o", "all.elf", *folder.glob("*.o"))
-    sections = subprocess.check_output([gcc.replace("gcc", "objdump"), "-h", folder / "all.elf"], text=True)
-    assert re.search(rf"\.nn_model +0*{len(compiled):x} .* 2\*\*4", sections)
+def test_the_timing_run_prints_a_table_of_measurements(tmp_path):
+    """A stand-in takes 1.97 ms at its slowest, on a counter that wraps meanwhile."""
+    judged(classifier(), tmp_path)
+    folder = tmp_path / "firmware"
+    (folder / "main.c").write_text(TIMED)
+    subprocess.run([require(shutil.which("gcc"), "gcc"), *folder.glob("*.c")], cwd=folder, check=True)
+    log = subprocess.check_output([folder / "a.out"], text=True)
+    timing, again = read_timings(log + log, tmp_path / "board.csv", 1e9, lambda model: 1)
+    assert timing == again and timing.model == str(tmp_path / "runs/a, b/model_vela.tflite")
+    assert timing.measured_cycles == pytest.approx(1_970_122)
