@@ -6,6 +6,7 @@ each part's error is held against that part's own variance.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -46,31 +47,45 @@ class _Part:
         return Fidelity(100 * (1 - float(self.error_shares.mean())), self.floor, f"the variance of {self.name}")
 
 
+@dataclass(frozen=True)
 class _Slices:
-    """Running statistics of the slices of an output along one axis, given as arrays of sample, slice and the rest."""
+    """Statistics of the original's values, with an entry for each slice of an output or for each of its elements."""
 
-    def __init__(self, count: int) -> None:
-        self.values = 0
-        self.mean, self.squares, self.zeros = np.zeros(count), np.zeros(count), np.zeros(count)
-        self.low, self.high = np.full(count, np.inf), np.full(count, -np.inf)
-        self.errors: list[Array] = []
+    values: int
+    """How many each entry is of."""
+    mean: Array
+    variance: Array
+    zero_share: Array
+    low: Array
+    high: Array
 
-    def add(self, original: Array, squared_errors: Array, others: tuple[int, ...]) -> None:
-        """`others` are the axes, besides the samples', that a slice extends along."""
-        over = (0, *others)
-        mean, count = original.mean(over, np.float64, keepdims=True), original.size // len(self.mean)
-        squares = np.square(original - mean.astype(np.float32)).sum(over, np.float64).reshape(-1)
-        shift, total = mean.reshape(-1) - self.mean, self.values + count
-        self.squares += squares + shift**2 * self.values * count / total  # Chan's update
-        self.mean += shift * count / total
-        self.values = total
-        self.zeros += np.sum(original == 0, over).reshape(-1)
-        self.low, self.high = np.minimum(self.low, original.min(over)), np.maximum(self.high, original.max(over))
-        self.errors.append(squared_errors.mean(others).reshape(len(original), -1))
+    @classmethod
+    def of_elements(cls, batch: Array) -> "_Slices":
+        mean = batch.mean(axis=0, dtype=np.float64)
+        centred = batch - mean.astype(np.float32)
+        variance = np.einsum("i...,i...->...", centred, centred).astype(np.float64) / len(batch)
+        return cls(len(batch), mean, variance, np.mean(batch == 0, 0, np.float32), batch.min(0), batch.max(0))
 
-    @property
-    def variance(self) -> Array:
-        return self.squares / self.values
+    def joined(self, other: "_Slices") -> "_Slices":
+        """With the same entries of other samples."""
+        share, shift = other.values / (self.values + other.values), other.mean - self.mean
+        return _Slices(
+            self.values + other.values,
+            self.mean + share * shift,
+            self.variance + share * (other.variance - self.variance) + share * (1 - share) * shift**2,
+            self.zero_share + share * (other.zero_share - self.zero_share),
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    def along(self, axis: int | None) -> "_Slices":
+        """From elements to the slices along `axis`, or to one slice of them all."""
+        mean, variance, zero_share, low, high = (
+            np.reshape(each, (1, -1)) if axis is None else np.moveaxis(each, axis, 0).reshape(each.shape[axis], -1)
+            for each in (self.mean, self.variance, self.zero_share, self.low, self.high)
+        )
+        pooled = variance.mean(axis=1) + mean.var(axis=1)
+        return _Slices(self.values * mean.shape[1], mean.mean(1), pooled, zero_share.mean(1), low.min(1), high.max(1))
 
     @property
     def power(self) -> Array:
@@ -79,31 +94,45 @@ class _Slices:
 
 
 class _OutputErrors:
-    """The errors of one output, by slice along each of its axes."""
+    """The mean squared errors of one output, for each sample and each slice along each axis, or None for the whole."""
 
-    def __init__(self, name: str, output: Output, shape: tuple[int, ...]) -> None:
-        self.name, self.output, self.whole = name, output, _Slices(1)
-        self.by_axis = {axis: _Slices(size) for axis, size in enumerate(shape) if 1 < size <= _MOST_SLICES}
-        self.unequal: list[Array] = []
+    def __init__(self, name: str, output: Output) -> None:
+        self.name, self.output = name, output
+        self._elements: _Slices | None = None
+        self._errors: dict[int | None, list[Array]] = defaultdict(list)
 
     def add(self, ours: Array, original: Array) -> None:
-        original, axes = original.astype(np.float32, copy=False), tuple(range(1, original.ndim))
-        squared = np.square(ours.astype(np.float32, copy=False) - original)
-        self.whole.add(original, squared, axes)
-        self.unequal.append(np.mean(squared > 0, axes))
-        for axis, slices in self.by_axis.items():
-            slices.add(original, squared, tuple(other for other in axes if other != axis + 1))
+        original = original.astype(np.float32, copy=False)
+        elements, squared = _Slices.of_elements(original), ours.astype(np.float32, copy=False) - original
+        squared = np.float32(1) * (squared != 0) if self.output.kind == "index" else np.square(squared, out=squared)
+        self._elements = self._elements.joined(elements) if self._elements else elements
+        self._errors[None].append(squared.reshape(len(squared), -1).mean(axis=1, keepdims=True))
+        for axis, size in enumerate(shape := original.shape[1:]):
+            if 1 < size <= _MOST_SLICES and self.output.kind != "index":
+                blocks = squared.reshape(len(squared), math.prod(shape[:axis]), size, -1)
+                self._errors[axis].append(np.einsum("nbsa->ns", blocks) * (size / math.prod(shape)))
+
+    def _slices(self, axis: int | None) -> _Slices:
+        assert self._elements is not None
+        return self._elements.along(axis)
+
+    @property
+    def noise_share(self) -> float:
+        """Of the whole output's power."""
+        return float(np.concatenate(self._errors[None]).mean() / max(self._slices(None).power[0], 1e-30))
 
     def parts(self) -> Iterator[_Part]:
         if self.output.kind == "index":
-            yield _Part(self.name, np.concatenate(self.unequal))
+            yield _Part(self.name, np.concatenate(self._errors[None])[:, 0].astype(np.float64))
             return
-        usable = {axis: slices for axis, slices in self.by_axis.items() if slices.values >= _LEAST_VALUES}
-        for axis, slices in usable.items() or [(0, self.whole)]:
-            errors = np.concatenate(slices.errors)
+        by_axis = {axis: self._slices(axis) for axis in self._errors if axis is not None}
+        usable: dict[int | None, _Slices] = {a: each for a, each in by_axis.items() if each.values >= _LEAST_VALUES}
+        for axis, slices in (usable or {None: self._slices(None)}).items():
+            errors = np.concatenate(self._errors[axis])
             for members, least_variance, floor in self._groups(slices):
                 variance = max(float(slices.variance[members].mean()), least_variance, 1e-30)
-                name = self.name if len(members) == len(slices.mean) else f"{self.name}, {_place(members, axis)}"
+                is_whole = axis is None or len(members) == len(slices.mean)
+                name = self.name if is_whole else f"{self.name}, {_place(members, axis)}"
                 yield _Part(name, errors[:, members].mean(axis=1, dtype=np.float64) / variance, floor)
 
     def _groups(self, slices: _Slices) -> Iterator[tuple[Array, float, float]]:
@@ -114,8 +143,8 @@ class _OutputErrors:
         sparse = probable & ~quiet & (deviation < _SPARSE_SHARE * span)
         constant = ~probable & (deviation <= _CONSTANT_SHARE * np.abs(slices.mean))
         # A ReLU's units that hardly ever fire are the tail of the others, not a quantity of their own.
-        dormant = ~probable & ~constant & (slices.zeros > 0.9 * slices.values) & (self.output.kind != "joined")
-        power = float(self.whole.power[0])
+        dormant = ~probable & ~constant & (slices.zero_share > 0.9) & (self.output.kind != "joined")
+        power = float(slices.power.mean())
         classes = [
             (quiet, _QUIET_DEVIATION**2, _FLOOR),
             (constant & (span + np.abs(slices.mean) > 0), 0.01 * float(np.mean(slices.power * constant)), _FLOOR),
@@ -143,7 +172,7 @@ def _robust_variance(values: Array) -> float:
     return float(1.4826 * np.median(np.abs(values - np.median(values)))) ** 2
 
 
-def _place(members: Array, axis: int) -> str:
+def _place(members: Array, axis: int | None) -> str:
     if len(members) == 1:
         return f"index {members[0]} of axis {axis}"
     is_run = members[-1] - members[0] == len(members) - 1
@@ -152,13 +181,9 @@ def _place(members: Array, axis: int) -> str:
 
 class SignalComparer(Comparer):
     def __init__(self, outputs: Sequence[Output]) -> None:
-        self._outputs, self._errors = outputs, list[_OutputErrors]()
+        self._errors = [_OutputErrors(f"output {index}", output) for index, output in enumerate(outputs)]
 
     def add(self, outputs: Sequence[Array], original: Sequence[Array]) -> None:
-        self._errors = self._errors or [
-            _OutputErrors(f"output {index}", output, values.shape[1:])
-            for index, (output, values) in enumerate(zip(self._outputs, original, strict=True))
-        ]
         for errors, ours, theirs in zip(self._errors, outputs, original, strict=True):
             errors.add(ours, theirs)
 
@@ -174,5 +199,5 @@ class SignalComparer(Comparer):
     @property
     def snr_db(self) -> float:
         """Of whole outputs, each counting alike."""
-        shares = [np.concatenate(e.whole.errors).mean() / max(e.whole.power[0], 1e-30) for e in self._errors]
+        shares = [errors.noise_share for errors in self._errors]
         return min(-10 * math.log10(max(float(np.mean(shares)), 1e-30)), _MOST_DECIBELS)
