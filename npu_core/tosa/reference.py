@@ -116,13 +116,13 @@ def _convolution(
     operator: TosaOperator, x: Values, weights: Values, bias: Values, x_zero: Values, w_zero: Values
 ) -> Values:
     (result,), weights = operator.outputs, weights - w_zero
-    total = np.zeros(result.shape, np.int64) + bias
+    total, (pad, stride, dilation) = np.zeros(result.shape, np.int64) + bias, _lists(operator, 3)
     if operator.kind == "DEPTHWISE_CONV2D":
-        for tap, seen in _taps(x - x_zero, result, weights.shape[:2], *_lists(operator, 3)):
+        for tap, seen in _taps(x - x_zero, result, weights.shape[:2], pad, stride, dilation):
             total += (seen[..., None] * weights[tap]).reshape(result.shape)
     else:
-        for tap, seen in _taps(x - x_zero, result, weights.shape[1:-1], *_lists(operator, 3)):
-            total += _product(seen, weights[(slice(None), *tap)].T)
+        for tap, seen in _taps(x - x_zero, result, weights.shape[1:-1], pad, stride, dilation):
+            total += _product(seen, np.moveaxis(weights, 0, -1)[tap])
     return total
 
 

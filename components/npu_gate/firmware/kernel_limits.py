@@ -140,7 +140,7 @@ def _clips_nothing(op: Operator) -> bool:
     if op.output.dtype.kind == "f":
         return True
     limits, ends = np.iinfo(op.output.dtype), op.output.quantise(activation_bounds(op))
-    return ends.tolist() == [limits.min, limits.max]
+    return np.array_equal(ends, [limits.min, limits.max])
 
 
 def _ignores_centres(op: Operator) -> bool:

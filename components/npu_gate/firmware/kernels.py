@@ -132,7 +132,7 @@ RESOLVER_METHODS = {label: _method(label) for row in _ROWS for label in row[0].s
 @cache
 def _signatures() -> dict[str, list[tuple[str, str]]]:
     """For each label, the patterns that it takes, each with the month from which it does, the oldest first."""
-    found = defaultdict(list)
+    found: defaultdict[str, list[tuple[str, str]]] = defaultdict(list)
     for labels, pattern, *types in _ROWS:
         for since, names in zip((OLDEST, NEWEST), types, strict=True):
             for label in labels.split():
