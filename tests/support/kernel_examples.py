@@ -17,7 +17,13 @@ ODD_TYPES = ("raw int8", "raw int16", "offset int16")
 INDICES = ("int32", "int64", "int16")
 RANKS = (0, 1, 2, 3, 4, 5, 6, 7)
 NONE, RELU, RELU_N1_TO_1, RELU6, TANH = range(5)
-_SCALES = {"scaled int32": (2**-16, 0), "int8": (1 / 32, -3), "uint8": (1 / 32, 125), "int16": (1 / 4096, 0), "offset int16": (1 / 4096, 900)}
+_SCALES = {
+    "scaled int32": (2**-16, 0),
+    "int8": (1 / 32, -3),
+    "uint8": (1 / 32, 125),
+    "int16": (1 / 4096, 0),
+    "offset int16": (1 / 4096, 900),
+}
 
 
 def tensor(kind, shape, scale=None, zero_point=None):
@@ -279,7 +285,8 @@ def weighted(kind, t, w=None, b=None, out=None, per_channel=None, activation=NON
     if bias is not ABSENT and x.quantisation and weights.quantisation:
         bias.quantisation = Quantisation.of(weights.q.scales * x.q.scale)
     inputs = [index(y.shape), weights, x, bias] if kind == "TRANSPOSE_CONV" else [x, weights, bias]
-    inputs = inputs[:-1] if bias is ABSENT and kind != "FULLY_CONNECTED" else inputs
+    if bias is ABSENT and (kind == "FULLY_CONNECTED") == how.get("other_spelling", False):
+        inputs.pop()
     return op(kind, inputs, y, kind.title().replace("_", "").replace("2d", "2D"), **options)
 
 
@@ -309,7 +316,7 @@ def svdf(t, w=None, time="int16", bias=True):
     return op("SVDF", inputs, tensor(t, (1, 4)), "SVDF", rank=1, fusedActivationFunction=RELU)
 
 
-def lstm(t, w=None, extra=None, activation=TANH, **options):
+def lstm(t, w=None, extra=None, activation=TANH, listed=24, **options):
     real, w = t == "float32", w or ("float32" if t == "float32" else "int8")
     narrow = (None, None) if real else (2**-15, 0) if t == "int16" else (1 / 128, 0)
     inputs = [tensor(t, (2, 2, 3)), *[ABSENT] * 23]
@@ -327,7 +334,9 @@ def lstm(t, w=None, extra=None, activation=TANH, **options):
         for position in {"peepholes": (9, 10, 11), "layer norm": (20, 21, 22, 23)}[extra]:
             inputs[position] = weights_for(w, (4,))
     kind, result = "UNIDIRECTIONAL_SEQUENCE_LSTM", tensor(t, (2, 2, 4), *narrow)
-    operator = op(kind, inputs, result, "UnidirectionalSequenceLSTM", fusedActivationFunction=activation, **options)
+    operator = op(
+        kind, inputs[:listed], result, "UnidirectionalSequenceLSTM", fusedActivationFunction=activation, **options
+    )
     operator.intermediates = [] if real else [tensor("int8", (0,), 1 / 128, 0) for _ in range(5)]
     return operator
 
@@ -475,6 +484,9 @@ def examples():
     yield partial(binary, "ADD", "float32", activation=TANH)
     yield partial(binary, "ADD", "scaled int32")
     yield partial(unary, "SOFTMAX", "int8", out="int16", scale=2**-15)
+    yield partial(lstm, "int8", listed=20)
+    for kind, t in product(_FAMILIES[weighted].split(), ("float32", "int8", "int16")):
+        yield partial(weighted, kind, t, b="none", other_spelling=True)
     yield from _signal_examples()
 
 

@@ -212,6 +212,8 @@ _SHAPES = (
     _broadcast_rank(f"FLOOR_DIV FLOOR_MOD LOGICAL_AND LOGICAL_OR SQUARED_DIFFERENCE {_COMPARISONS}", 4),
     _limit("L2_NORMALIZATION LOG_SOFTMAX SOFTMAX", "at least 1 axis", lambda op: op.output.shape),
     _limit("BATCH_MATMUL EMBEDDING_LOOKUP FULLY_CONNECTED", "at least 2 axes", lambda op: len(op.output.shape) >= 2),
+    _limit("UNIDIRECTIONAL_SEQUENCE_LSTM", "all 24 inputs to be listed", lambda op: len(op.inputs) == 24),
+    _limit("DEPTHWISE_CONV_2D", "a bias, or no place for one", lambda op: ABSENT not in op.inputs),
     _limit("CONCATENATION", "at most 10 inputs", lambda op: len(op.inputs) <= 10),
     _limit("GATHER_ND", "indices into at most 5 axes", lambda op: op.inputs[1].shape[-1] <= 5),
     _limit("MEAN SUM", "to reduce at most 2 axes", lambda op: op.inputs[1].size <= 2, NEWEST),
