@@ -221,7 +221,7 @@ class Compressor:
         known = state.fishers if parameters.keeps_fisher else {}
         if missing := [layer for layer in state.network.layers if layer not in known]:
             if len(missing) < len(state.network.layers):
-                samples //= 2  # low-rank factors are narrow
+                samples //= 4  # low-rank factors are narrow
             numbers = state.batch_numbers()
             known = {**known, **estimate_fisher(state.network, self._teacher, numbers, samples, parameters, missing)}
         state.fishers = {layer: known[layer] for layer in state.network.layers}

@@ -74,12 +74,12 @@ class CompressionParameters:
     coarse_levels: tuple[float, ...] = (0.06, 0.45, 0.7, 0.95)
     """For a classifier with `few_samples`, which can fail any level by bad luck."""
     few_samples: int = 2000
-    detection_levels: tuple[float, ...] = (0.2, 0.4, 0.65, 1.0, 1.5)
+    detection_levels: tuple[float, ...] = (0.1, 0.25, 0.45, 0.7, 1.0, 1.4)
     wide_levels: tuple[float, ...] = (0.03, 0.12, 0.35, 0.7, 1.4, 3.0, 7.0)
     """Where nothing foretells what distortion costs."""
     label_training_reach: float = 0.7
     """The points by which the levels reach further after training on labels. No bound counts on them."""
-    detection_nats: float = 6.0
+    detection_nats: float = 18.0
     """The detection loss that would cost all of a detector's mAP, at the rate of small losses."""
     disagreement_per_root_nat: float = 30.0
     """Disagreement with the original grows as the size of the noise, not as its square."""
@@ -182,19 +182,21 @@ class CompressionParameters:
     """How much more a missed budget counts than the objective."""
 
     def for_large_model(self) -> "CompressionParameters":
-        """Fewer and cheaper steps. Small batches make more of the few samples that there is time for."""
+        """Fewer and cheaper steps. A few hundred samples hardly train millions of weights, so K-FAC gets more."""
         return replace(
             self,
             fine_levels=(0.35, 0.8, 1.3),
             coarse_levels=(0.3, 0.65, 0.95),
-            detection_levels=(0.3, 0.65, 1.1),
+            detection_levels=(0.15, 0.4, 0.7, 1.05),
+            fisher_samples=Quota(400e9, 96, 2048),
+            shape_tuning_samples=Quota(60e9, 64, 3072),
             wide_levels=(0.03, 0.35, 1.4, 7.0),
             range_samples=64,
             shape_steps=1,
             edits_face_shapes=False,
             keeps_fisher=True,
             batch_size=8,
-            step_factors=(0.8,),
+            step_factors=(0.72, 0.9),
             stage_shares=(0.5, 0.85),
         )
 
