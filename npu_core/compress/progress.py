@@ -46,4 +46,4 @@ class Progress:
         if done < _LEAST_DONE or not self._most:
             return ""
         seconds = (now - started) / done * (self._most - self._position)
-        return f", up to about {f'{seconds / 60:.0f} min' if seconds >= 90 else f'{max(seconds, 1):.0f} s'} left"
+        return f", about {f'{seconds / 60:.0f} min' if seconds >= 90 else f'{max(seconds, 1):.0f} s'} left"

@@ -13,8 +13,8 @@ def test_the_time_left_follows_the_pace_so_far(caplog):
         progress.enter(Phase.JUDGING)
     assert caplog.messages == [
         "Compressing: measuring how each weight affects the output",
-        "Compressing, candidate 1 of at most 4, up to about 13 min left: pricing the possible changes",
-        "Compressing, candidate 2 of at most 4, up to about 10 min left: pricing the possible changes",
-        "Compressing, candidate 4 of at most 4, up to about 3 min left: pricing the possible changes",
-        "Compressing, candidate 4 of at most 4, up to about 30 s left: compiling and measuring",
+        "Compressing, candidate 1 of at most 4, about 13 min left: pricing the possible changes",
+        "Compressing, candidate 2 of at most 4, about 10 min left: pricing the possible changes",
+        "Compressing, candidate 4 of at most 4, about 3 min left: pricing the possible changes",
+        "Compressing, candidate 4 of at most 4, about 30 s left: compiling and measuring",
     ]
