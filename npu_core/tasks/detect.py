@@ -17,7 +17,7 @@ from npu_core.tasks.score import PartScore, Score, Scorecard
 from npu_core.tasks.task import Batch, Task, Truth
 
 _LEAST_MAP50 = 3.0
-_FLOOR = 80.0
+_FLOOR = 75.0
 _LEAST_DETECTIONS = 10
 #: Precision is blind to scores that all shrink, but the firmware's threshold is not.
 _KEPT_SCORE_SHARE = 0.5

@@ -26,7 +26,8 @@ _MOST_SLICES = 4096
 _LEAST_VALUES = 8  # a slice with fewer has no variance to speak of
 _GAP = 3.0  # slices whose deviations are further apart than this, with none between them, are different quantities
 _QUIET_RANGE, _QUIET_DEVIATION = 0.1, 0.02  # a probability that moves less decides nothing
-_PROBABLE_DEVIATION = 0.05  # so that an error of a hundredth in a probability is never a ruin
+#: An error of a hundredth in a probability is never a ruin, nor one of three hundredths among many classes.
+_PROBABLE_DEVIATION, _WIDE_PROBABLE_DEVIATION = 0.05, 0.1
 _SPARSE_SHARE = 0.1  # of a probability's range, which its deviation is below if it is sparse
 _CONSTANT_SHARE = 2e-6  # of a slice's mean: what rounding in float32 could account for
 #: Many like slices, such as a spectrum's bins, form a pattern. Where the samples hardly change it, errors are held
@@ -156,7 +157,11 @@ class _OutputErrors:
                 yield np.flatnonzero(chosen), least_variance, floor
         kinds = [
             (sparse, 0.0, _SPARSE_FLOOR),
-            (probable & ~quiet & ~sparse, _PROBABLE_DEVIATION**2, _FLOOR),
+            (
+                probable & ~quiet & ~sparse,
+                (_PROBABLE_DEVIATION if is_narrow else _WIDE_PROBABLE_DEVIATION) ** 2,
+                _FLOOR,
+            ),
             (~(probable | constant | dormant), 0.0, _FLOOR),
         ]
         for chosen, least_variance, floor in kinds:
