@@ -1,6 +1,7 @@
 # From the repository's root:
-#   docker build -f deploy/Dockerfile --target slim -t npu-gate:0.1.0 .        takes .tflite models
-#   docker build -f deploy/Dockerfile --target full -t npu-gate:0.1.0-full .   adds TensorFlow and MLflow
+#   docker build -f deploy/Dockerfile --target slim -t npu-gate:0.2.0 .        takes .tflite, ONNX and .pt2 models
+#   docker build -f deploy/Dockerfile --target full -t npu-gate:0.2.0-full .   adds TensorFlow and MLflow
+#   docker build -f deploy/Dockerfile --target boot -t npu-gate:0.2.0-boot .   adds the cross compiler and QEMU
 # Behind a proxy that re-signs TLS, add --secret id=ca,src=BUNDLE.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
@@ -11,7 +12,7 @@ COPY requirements requirements
 COPY deploy/install.sh deploy/
 # A Kubeflow step needs only the SDK's executor, which imports none of the SDK's dependencies.
 RUN --mount=type=secret,id=ca python3 -m venv /opt/builder && python3 -m venv --without-pip /opt/npu-gate \
-    && sh deploy/install.sh --requirement requirements/base.txt s3fs \
+    && sh deploy/install.sh --requirement requirements/base.txt s3fs onnx onnxruntime \
     && sh deploy/install.sh --no-deps kfp
 
 FROM dependencies AS slim-files
@@ -42,6 +43,15 @@ CMD ["npu-gate", "--help"]
 
 FROM runtime AS full
 COPY --from=full-files /opt/npu-gate /opt/npu-gate
+
+FROM runtime AS boot-tools
+USER root
+COPY deploy/boot-tools.sh /opt/
+RUN sh /opt/boot-tools.sh && rm /opt/boot-tools.sh
+USER 65532:65532
+
+FROM boot-tools AS boot
+COPY --from=slim-files /opt/npu-gate /opt/npu-gate
 
 FROM runtime AS slim
 COPY --from=slim-files /opt/npu-gate /opt/npu-gate

@@ -14,4 +14,4 @@ configMapGenerator:
 images:
   - name: npu-gate
     newName: npu-gate # where you pushed the image
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -1,4 +1,4 @@
-"""The slim image under podman, and the manifests and the operator's pods on a real kube-apiserver."""
+"""The slim and boot images under podman, and the manifests and the operator's pods on a real kube-apiserver."""
 
 import json
 import os
@@ -10,17 +10,19 @@ import pytest
 import yaml
 
 import npu_gate
-from tests.support.corpus import corpus_file, require
+from npu_gate.boot.library import runtime_library
+from tests.support.board import LIBRARY_CACHE, runtime_source
+from tests.support.corpus import require
 from tests.support.kubernetes import acting_as_node, api_server, kubectl, podman_run
 from tests.support.models import labelled_samples
-from tests.support.orchestrators import BUDGET, FITS, TOO_BIG, Airflow, kubeflow_steps
+from tests.support.orchestrators import BUDGET, Airflow, kubeflow_steps, model_file
 from tests.support.releases import latest, small_model
 from tests.support.servers import ROOT, bucket, free_port, minio, s3_settings, serving, tool
 
 pytestmark = pytest.mark.integration
 
 BASE, IMAGE = "localhost/npu-gate-base:bookworm", "localhost/npu-gate:tests"
-VERDICTS = pytest.mark.parametrize(("model", "passes"), [(FITS, True), (TOO_BIG, False)])
+VERDICTS = pytest.mark.parametrize("passes", [True, False])
 PODS = """
 import os
 from airflow.sdk import DAG
@@ -38,16 +40,20 @@ with DAG("pods"):
 """
 
 
-@pytest.fixture(scope="module")
-def image():
+def build(target, tag):
     require(subprocess.run([tool("podman"), "image", "exists", BASE]).returncode == 0, f"{BASE} (.ci/install-tools)")
-    command = [tool("buildah"), "build", "-f", "deploy/Dockerfile", "--target", "slim", "--layers", "--pull-never"]
-    command += ["--network", "host", "--isolation", "chroot", "--build-arg", f"BASE_IMAGE={BASE}", "-t", IMAGE]
+    command = [tool("buildah"), "build", "-f", "deploy/Dockerfile", "--target", target, "--layers", "--pull-never"]
+    command += ["--network", "host", "--isolation", "chroot", "--build-arg", f"BASE_IMAGE={BASE}", "-t", tag]
     if bundle := ssl.get_default_verify_paths().cafile:
         command += ["--secret", f"id=ca,src={bundle}"]
     done = subprocess.run([*command, "."], cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
-    return IMAGE
+    return tag
+
+
+@pytest.fixture(scope="module")
+def image():
+    return build("slim", IMAGE)
 
 
 @pytest.fixture(scope="module")
@@ -69,14 +75,14 @@ def shared(tmp_path):
 
 def test_the_image_is_small_not_root_and_has_no_tensorflow(image):
     (facts,) = json.loads(subprocess.run([tool("podman"), "inspect", image], capture_output=True, check=True).stdout)
-    assert facts["Size"] < 600e6
+    assert facts["Size"] < 750e6
     script = "import os, importlib.util as u; assert os.getuid() and not u.find_spec('tensorflow')"
     assert podman_run("--network", "none", image, "python3", "-c", script).returncode == 0
 
 
 @VERDICTS
-def test_the_command_runs_read_only_and_without_a_network(model, passes, image, shared):
-    shutil.copy(corpus_file(model), shared / "model.tflite")
+def test_the_command_runs_read_only_and_without_a_network(passes, image, shared):
+    shutil.copy(model_file(fits=passes), shared / "model.tflite")
     words = ["run", "/work/model.tflite", "--target", "ethos-u55-128", "--max-sram", BUDGET, "--search", "off"]
     words += ["--out", "/work/out", "--publish", "/work/registry"]
     done = podman_run("--network", "none", "--volume", f"{shared}:/work", image, "npu-gate", *words)
@@ -92,6 +98,27 @@ def test_compression_and_the_search_work_in_the_trimmed_image(image, shared, sav
         "--network", "none", "--volume", f"{shared}:/work", image, "npu-gate", *words, "--sparsity", "0.3"
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_the_boot_image_proves_that_the_firmware_boots(shared):
+    """The image has the compiler that CI has, so it is given the library that the other tests built."""
+    image, source = build("boot", f"{IMAGE}-boot"), runtime_source()
+    runtime_library(source, LIBRARY_CACHE)
+    (shared / "cache").mkdir()
+    for entry in LIBRARY_CACHE.folder.iterdir():
+        os.chown(shutil.copyfile(entry, shared / "cache" / entry.name), 65532, 65532)
+    shutil.copy(model_file(fits=True), shared / "model.tflite")
+    mounts = [
+        "--volume",
+        f"{shared}:/work",
+        "--volume",
+        f"{source.root}:/runtime:ro",
+        "--env=NPU_GATE_CACHE=/work/cache",
+    ]
+    words = ["run", "/work/model.tflite", "--target", "ethos-u55-128", "--search", "off", "--out", "/work/out"]
+    done = podman_run("--network", "none", *mounts, image, "npu-gate", *words, "--runtime-source", "/runtime")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads((shared / "out/report.json").read_text())["boot"]["passed"]
 
 
 @pytest.fixture
@@ -126,11 +153,11 @@ def docker_runner(image, shared, tmp_path_factory, monkeypatch):
 
 
 @VERDICTS
-def test_the_kubeflow_pipeline_in_the_image(model, passes, image, shared, docker_runner):
+def test_the_kubeflow_pipeline_in_the_image(passes, image, shared, docker_runner):
     from npu_gate.kubeflow import make_gate_pipeline
 
     config = {"target": "ethos-u55-128", "max_sram": BUDGET, "search": "off", "publish": f"{shared}/registry"}
-    inputs = {"model": str(shutil.copy(corpus_file(model), shared)), "config": yaml.safe_dump(config)}
+    inputs = {"model": str(shutil.copy(model_file(fits=passes), shared)), "config": yaml.safe_dump(config)}
     if passes:
         make_gate_pipeline(image)(**inputs)
         assert latest(shared / "registry")
@@ -163,7 +190,7 @@ def test_the_job_s_command_runs_in_the_image(image, cluster, shared, tmp_path):
     for key, value in (values | {"POD": "pod"}).items():
         command = command.replace(f"$({key})", value)
     with minio(tmp_path, port):
-        bucket().put_file(corpus_file(FITS), values["MODEL"])
+        bucket().put_file(model_file(fits=True), values["MODEL"])
         options = [f"--env={key}={value}" for key, value in s3_settings(port).items()]
         done = podman_run(
             "--network", "host", *options, "--volume", f"{shared}:/etc/npu-gate:ro", image, *command.split()
@@ -176,8 +203,8 @@ def test_the_airflow_group_in_pods(image, cluster, tmp_path):
     airflow, port = Airflow(tmp_path / "airflow"), free_port()
     (airflow.home / "dags/pods.py").write_text(PODS)
     with minio(tmp_path, port), acting_as_node(cluster, "npu-gate", tmp_path, s3_settings(port)) as pods:
-        for name, model in (("fits", FITS), ("too_big", TOO_BIG)):
-            bucket().put_file(corpus_file(model), f"models/{name}.tflite")
+        for name, fits in (("fits", True), ("too_big", False)):
+            bucket().put_file(model_file(fits=fits), f"models/{name}.tflite")
         done = airflow.test("pods", KUBECONFIG=str(cluster), IMAGE=image, BUDGET=BUDGET)
         tasks = airflow.tasks()
         assert tasks["fits.publish"] == ("success", 1), done.stdout[-5000:]

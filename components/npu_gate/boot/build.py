@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from npu_core.support.errors import InputError
 from npu_core.support.limits import jobs
 from npu_core.target.npu import Npu
 from npu_gate.boot.emulator import FLASH, REGISTERS, SRAM, WORK
@@ -25,6 +26,9 @@ def build_firmware(
     flashed: Mapping[str, int],
 ) -> Path:
     """Builds an ELF file in the empty `folder`. `flashed` has the addresses of the models that are not linked."""
+    device = f"{DRIVER}/src/ethosu_device_{'u85' if npu.family == 'u85' else 'u55_u65'}.c"
+    if not (source.root / device).is_file():
+        raise InputError(f"--runtime-source: {source.root} lacks {device}, the driver's part for {npu.name}.")
     values = {
         "prefix": manifest.prefix,
         "PREFIX": manifest.prefix.upper(),
@@ -36,7 +40,7 @@ def build_firmware(
         "cxx_flags": " ".join(CXX_FLAGS),
         "includes": [{"folder": name} for name in INCLUDES if (source.root / name).is_dir()],
         "driver": DRIVER,
-        "device": "u85" if npu.family == "u85" else "u55_u65",
+        "device": device,
         "family": npu.family,
         "FAMILY": npu.family.upper(),
         "macs": npu.macs,

@@ -1,6 +1,7 @@
 """The user's runtime sources, and the library of TFLM and CMSIS-NN that is built from them."""
 
 import logging
+import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -73,7 +74,9 @@ class RuntimeSource:
     def sha256(self) -> str:
         """Of every source file's name and content, wherever the folder is."""
         parts = dict.fromkeys(name.partition("/")[0] for name in _LANDMARKS)
-        files = sorted(p for part in parts for p in (self.root / part).rglob("*") if p.suffix in _CODE_SUFFIXES)
+        walked = (entry for part in parts for entry in os.walk(self.root / part, followlinks=True))
+        found = (Path(folder, name) for folder, _, names in walked for name in names)
+        files = sorted(path for path in found if path.suffix in _CODE_SUFFIXES)
         named = ((str(path.relative_to(self.root)), path.read_bytes()) for path in files if path.is_file())
         return content_key(*(part for pair in named for part in pair))
 

@@ -42,6 +42,15 @@ def test_the_hash_of_the_sources_follows_their_content_and_not_their_place(tmp_p
     assert RuntimeSource.at(first).sha256 != RuntimeSource.at(second).sha256
 
 
+def test_the_hash_follows_a_link_into_an_sdk(tmp_path):
+    root, header = sources_in(tmp_path / "sources"), tmp_path / "sdk/ruy.h"
+    header.parent.mkdir()
+    (root / "tflite-micro/third_party/ruy").symlink_to(header.parent)
+    before = RuntimeSource.at(root).sha256
+    header.write_text("new")
+    assert RuntimeSource.at(root).sha256 != before
+
+
 def test_optimised_kernels_replace_the_portable_ones_and_tests_are_left_out(tmp_path):
     names = ("conv.cc", "cmsis_nn/conv.cc", "xtensa/conv.cc", "conv_test.cc", "ethosu.cc", "floor.cc")
     source = RuntimeSource.at(sources_in(tmp_path, *(f"{KERNELS}/{name}" for name in names)))
