@@ -76,7 +76,7 @@ def measure_sensitivity(
     logger.info("Quantising: measuring the sensitivity of %d tensors", len(sites))
     model = with_outputs(model, continuous_ends(model.graph))
     trials = [*([site] for site in sites if site.edges), *_bundles(model, [site for site in sites if not site.edges])]
-    count, noise = _samples_each(model, len(trials)), {}
+    count, noise = _samples_each(model), {}
     for trial in trials:
         stored = {}
         for site in trial:
@@ -93,17 +93,22 @@ def measure_weight_sensitivity(model: Model, layers: Sequence[Layer], validator:
     trials, noise = list(_bundles(model, list({operands_of(each.real).weights: each for each in layers}.values()))), {}
     for trial in trials:
         rounded = {operands_of(layer.real).weights: layer.nearest_weights for layer in trial}
-        ratio = validator.noise_ratio(_with_constants(model, rounded), _samples_each(model, len(trials)))
+        ratio = validator.noise_ratio(_with_constants(model, rounded), _samples_each(model))
         noise.update({layer.real: ratio / len(trial) for layer in trial})
     return noise
 
 
+def _most_trials(model: Model) -> int:
+    return max(_MOST_WRITTEN_OPERATORS // len(model.graph.operators), _LEAST_TRIALS)
+
+
 def _bundles(model: Model, items: Sequence[Item]) -> Iterator[Sequence[Item]]:
-    size = ceil_div(len(items), max(_MOST_WRITTEN_OPERATORS // len(model.graph.operators), _LEAST_TRIALS)) or 1
+    size = ceil_div(len(items), _most_trials(model)) or 1
     return (items[start : start + size] for start in range(0, len(items), size))
 
 
-def _samples_each(model: Model, trials: int) -> int:
+def _samples_each(model: Model) -> int:
+    trials = min(len(model.graph.operators), _most_trials(model))
     return max(_WORK // max(trials * work_per_sample(model.graph), 1), _LEAST_SAMPLES)
 
 
