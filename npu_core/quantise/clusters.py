@@ -9,19 +9,21 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from npu_core.graph import Array, Graph, Operator, Quantisation
+from npu_core.graph.operators import operands_of
+from npu_core.quantise.weights import as_rows, from_rows
 
-#: Operator: the positions of its weights and bias, and the axes that turn a Keras kernel into its weights.
-_LAYOUTS = {
-    "CONV_2D": (1, 2, (3, 0, 1, 2)),
-    "DEPTHWISE_CONV_2D": (1, 2, (0, 1, 2, 3)),
-    "TRANSPOSE_CONV": (1, 3, (2, 0, 1, 3)),
-    "FULLY_CONNECTED": (1, 2, (3, 0, 1, 2)),
+#: The order of axes that turns a Keras kernel into an operator's weights.
+_KERAS_ORDERS = {
+    "CONV_2D": (3, 0, 1, 2),
+    "DEPTHWISE_CONV_2D": (0, 1, 2, 3),
+    "TRANSPOSE_CONV": (2, 0, 1, 3),
+    "FULLY_CONNECTED": (3, 0, 1, 2),
 }
 MAX_CLUSTERS = 128
 
 
 def clustered_kernels(weights: Iterable[Array]) -> tuple[Array, ...]:
-    """Trained weights almost never repeat a value, unless they were clustered."""
+    """The kernels that take few distinct values, which trained weights do only if they were clustered."""
 
     def is_clustered(kernel: Array) -> bool:
         values = kernel[kernel != 0]
@@ -34,9 +36,9 @@ def restore_clusters(graph: Graph, kernels: Sequence[Array]) -> list[str]:
     """Requantise each layer whose weights are one of `kernels` but for a gain on each channel; returns notes."""
     readers, counts, mirrored = graph.consumers(), [], 0
     for operator in graph.operators:
-        if operator.kind not in _LAYOUTS:
+        if operator.kind not in _KERAS_ORDERS:
             continue
-        weights = operator.inputs[_LAYOUTS[operator.kind][0]]
+        weights = operands_of(operator).weights
         if not (weights.is_constant and weights.dtype == np.int8 and len(readers[weights]) == 1):
             continue
         for kernel in _arrangements(operator, kernels):
@@ -53,8 +55,7 @@ def restore_clusters(graph: Graph, kernels: Sequence[Array]) -> list[str]:
 
 
 def _arrangements(operator: Operator, kernels: Sequence[Array]) -> Iterator[Array]:
-    position, _, order = _LAYOUTS[operator.kind]
-    shape = operator.inputs[position].shape
+    shape, order = operands_of(operator).weights.shape, _KERAS_ORDERS[operator.kind]
     for kernel in kernels:
         if kernel.size == np.prod(shape):
             yield kernel.reshape((1,) * (4 - kernel.ndim) + kernel.shape).transpose(order).reshape(shape)
@@ -63,11 +64,9 @@ def _arrangements(operator: Operator, kernels: Sequence[Array]) -> Iterator[Arra
 
 
 def _requantise(operator: Operator, kernel: Array) -> bool:
-    weights_position, bias_position, _ = _LAYOUTS[operator.kind]
-    weights, bias = operator.inputs[weights_position], operator.optional_input(bias_position)
-    axis = 3 if operator.kind == "DEPTHWISE_CONV_2D" else 0
-    channels = weights.shape[axis]
-    stored, trained = (np.moveaxis(w, axis, 0).reshape(channels, -1).astype(float) for w in (weights.values, kernel))
+    operands = operands_of(operator)
+    weights, bias, channels = operands.weights, operands.bias, operands.channels
+    stored, trained = (as_rows(operator, values).astype(float) for values in (weights.values, kernel))
     gains = (stored * trained).sum(axis=1) / np.maximum((trained**2).sum(axis=1), 1e-30)
     if abs(stored - gains[:, None] * trained).max() > 1.0:  # rounding explains half a step, and the fit a little more
         return False
@@ -80,11 +79,11 @@ def _requantise(operator: Operator, kernel: Array) -> bool:
     live = ratios > 0
     ratios[~live] = 1
     rounded = np.where(live[:, None], np.sign(gains)[:, None] * np.round(trained / step), stored)
-    by_channel = rounded.reshape(np.moveaxis(kernel, axis, 0).shape)
-    weights.data = np.ascontiguousarray(np.moveaxis(by_channel, 0, axis), np.int8)
-    weights.quantisation = Quantisation.of(old_scales * ratios, 0, axis)
+    weights.data = from_rows(operator, rounded).astype(np.int8)
+    weights.quantisation = Quantisation.of(old_scales * ratios, 0, operands.slots.channel_axis)
     if bias is not None:
         scales = Quantisation.of(np.broadcast_to(bias.q.scales, channels) * ratios)
         data = np.round(bias.values / ratios).astype(bias.dtype)
-        operator.inputs[bias_position] = bias.derive("clustered", data=data, quantisation=scales)  # it may be shared
+        own = bias.derive("clustered", data=data, quantisation=scales)  # the old one may be shared
+        operator.inputs[operands.slots.bias] = own
     return True

@@ -4,14 +4,14 @@ from collections import Counter
 from typing import Literal
 
 from npu_core.graph import Model, Operator
+from npu_core.graph.detection import is_postprocess
+from npu_core.graph.operators import CONVERSIONS
 
 Arithmetic = Literal["float", "dynamic-range", "quantised"]
 
-_CONVERSIONS = {"QUANTIZE", "DEQUANTIZE"}
-
 
 def _operators(model: Model) -> list[Operator]:
-    return [op for graph in model.subgraphs for op in graph.operators if op.kind not in _CONVERSIONS]
+    return [op for graph in model.subgraphs for op in graph.operators if op.kind not in CONVERSIONS]
 
 
 def _is_float(operator: Operator) -> bool:
@@ -19,7 +19,7 @@ def _is_float(operator: Operator) -> bool:
 
 
 def arithmetic(model: Model) -> Arithmetic:
-    """A model counts as quantised once any of its work is done on quantised values, or none in float."""
+    """What the model computes in. It is "quantised" once any of its work is on quantised values, or none in float."""
     operators = _operators(model)
     integer = [op for op in operators if not _is_float(op)]
     if len(integer) == len(operators) or any(
@@ -31,7 +31,8 @@ def arithmetic(model: Model) -> Arithmetic:
 
 
 def float_notes(model: Model) -> list[str]:
-    left = [op for op in _operators(model) if _is_float(op)]
+    """A note that names the operators left in float, if there are any that could be replaced."""
+    left = [op for op in _operators(model) if _is_float(op) and not is_postprocess(op)]
     if not left:
         return []
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(op.label for op in left).items())

@@ -22,7 +22,7 @@ from npu_core.support.integers import ceil_div
 
 #: The values that all the samples may take in the largest tensor, and in all the layers' targets.
 _MOST_HELD_VALUES, _MOST_TARGET_VALUES = 2**27, 2**26
-_ROWS_PER_COLUMN, _LEAST_ROWS, _MOST_ROWS = 16, 2048, 8192
+_ROWS_PER_COLUMN, _LEAST_ROWS, _MOST_ROWS = 16, 1024, 8192
 #: A covariance is quadratic in a layer's inputs, so a wider layer has only its bias tuned.
 _MOST_COLUMNS = 4608
 #: The ridge, as a share of each input's variance: a constant, and a part that grows as samples get scarce.
@@ -94,13 +94,13 @@ class FineTuner:
             return
         q = ours.source.q
         inputs = (_patches(layer.real, stored_inputs, target.positions, q.zero_point) - q.zero_point) * q.scale
-        input_means, output_means = inputs.mean(axis=1, keepdims=True), target.outputs.mean(axis=1, keepdims=True)
+        input_means, output_means = (each.mean(1, float, keepdims=True) for each in (inputs, target.outputs))
         weights, _ = _grouped(layer.real, len(inputs))
         is_free = len(self._readers[real]) == 1 and np.mean(real.values == 0) < _PRUNED_SHARE
         if is_free and not self._keep_weights and weights.shape[2] <= _MOST_COLUMNS:
             inputs -= input_means
-            hessian = _damped(inputs.mT @ inputs / inputs.shape[1], inputs.shape[1], q.scale)
-            residuals = target.outputs - output_means - inputs @ weights.mT
+            hessian = _damped((inputs.mT @ inputs).astype(float) / inputs.shape[1], inputs.shape[1], q.scale)
+            residuals = (target.outputs - output_means).astype(np.float32) - inputs @ weights.mT
             weights = weights + np.linalg.solve(hessian, inputs.mT @ residuals / inputs.shape[1]).mT
             scales = weight_scales(weights.reshape(ours.channels, -1), real_bias(layer.real), q, ours.output.q)
             integers = round_with_feedback(weights / scales.reshape(len(weights), -1, 1), hessian)
@@ -127,7 +127,7 @@ def _patches(operator: Operator, values: Array, positions: Array, padding: int =
     operands, samples = operands_of(operator), np.arange(len(values))[:, None]
     if operator.kind == "FULLY_CONNECTED":
         rows = values.reshape(len(values), -1, operands.weights.shape[1])[samples, positions]
-        return np.asarray(rows.reshape(1, positions.size, -1), float)
+        return np.asarray(rows.reshape(1, positions.size, -1), np.float32)
     window = window_of(operator)
     image, *corner = np.unravel_index(positions, operands.output.shape[:3])
     y, x = (
@@ -142,12 +142,12 @@ def _patches(operator: Operator, values: Array, positions: Array, padding: int =
     taps = np.where(inside[..., None], values[at], padding)
     depth = 1 if operands.slots.channel_axis else operands.weights.shape[3]
     by_group = taps.reshape(positions.size, -1, taps.shape[-1] // depth, depth).transpose(2, 0, 1, 3)
-    return np.ascontiguousarray(by_group.reshape(len(by_group), positions.size, -1), float)
+    return np.ascontiguousarray(by_group.reshape(len(by_group), positions.size, -1), np.float32)
 
 
 def _grouped(operator: Operator, groups: int) -> tuple[Array, Array]:
     """The float weights as [groups, channels of a group, columns], and the bias as [groups, 1, channels of a group]."""
-    rows = as_rows(operator, operands_of(operator).weights.values).astype(float)
+    rows = as_rows(operator, operands_of(operator).weights.values)
     return rows.reshape(groups, -1, rows.shape[1]), real_bias(operator).reshape(groups, 1, -1)
 
 

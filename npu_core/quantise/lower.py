@@ -24,6 +24,8 @@ DType = np.dtype[Any]
 _INT8, _INT16, _FLOAT = np.dtype(np.int8), np.dtype(np.int16), np.dtype(np.float32)
 #: An inner 16-bit tensor can spare a bit for values beyond those that calibration saw.
 _WIDE_HEADROOM = 2.0
+#: Their 16-bit kernels interpolate a table of 512 steps, which is too coarse near zero to spare any.
+_STEEP_TABLES = ("RSQRT", "LOG")
 #: The finest output scale, as a share of the coarsest input scale, that a kernel's fixed-point arithmetic takes.
 _FINEST_OUTPUT = {"ADD": 2.0**-13, "SUB": 2.0**-13, "HARD_SWISH": 2.0**-6}
 
@@ -52,7 +54,8 @@ class _Lowering:
         self.source, self.ranges, self.wide, self.float_inputs = model, ranges, wide, float_inputs
         self.integer = kernels.integer_operators(model.graph, float_inputs)
         self.variables = variable_ranges(model, ranges)
-        self.edges = {*model.graph.inputs, *model.graph.outputs}
+        tabulated = (op.inputs[0] for op in model.graph.operators if op.kind in _STEEP_TABLES)
+        self.without_headroom = {*model.graph.inputs, *model.graph.outputs, *tabulated}
         self.out = Emitter()
         self.stored: dict[Tensor, Tensor] = {}
         self.forms: dict[tuple[Tensor, DType, Quantisation | None], Tensor] = {}
@@ -84,7 +87,8 @@ class _Lowering:
 
     def grid(self, tensor: Tensor, dtype: DType) -> Quantisation:
         """The quantisation that suits the tensor's own range."""
-        room = _WIDE_HEADROOM if dtype == _INT16 and tensor not in self.edges and not tensor.is_constant else 1.0
+        has_room = dtype == _INT16 and tensor not in self.without_headroom and not tensor.is_constant
+        room = _WIDE_HEADROOM if has_room else 1.0
         low, high = self.ranges[tensor]
         return quantisation_for((low * room, high * room), dtype)
 

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,12 +18,9 @@ logger = logging.getLogger(__name__)
 
 #: Ranges settle within a few hundred samples; large inputs get there with fewer.
 _MOST_SAMPLES, _LEAST_SAMPLES, _ENOUGH_VALUES = 512, 128, 1 << 24
-_BATCH_BYTES = 32 << 20
+_BATCH_BYTES = 64 << 20
 #: A logit this far below the largest of its row, and the logarithm of their number further, has no share to speak of.
 _SOFTMAX_REACH = 7.0
-
-Batches = Iterable[Sequence[Array]]
-"""For each batch of samples, the values of each input."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +50,14 @@ def with_outputs(model: Model, outputs: Sequence[Tensor]) -> Model:
     return Model([replace(model.graph, outputs=list(outputs)), *model.subgraphs[1:]])
 
 
+def float_runner(model: Model) -> ReferenceRunner:
+    return ReferenceRunner(write_model(model), optimised=True, delegated=True)
+
+
 def activations(model: Model, wanted: Sequence[Tensor], samples: Dataset) -> Iterator[dict[Tensor, Array]]:
     """The values of the wanted tensors of a float model, a few samples at a time."""
     wanted = list(dict.fromkeys(wanted))
-    runner = ReferenceRunner(write_model(with_outputs(model, wanted)), optimised=True)
+    runner = float_runner(with_outputs(model, wanted))
     size = int(np.clip(_BATCH_BYTES // max(sum(tensor.nbytes for tensor in wanted), 1), 1, 64))
     for batch in samples.batches(model.graph.inputs, size):
         yield dict(zip(wanted, runner.run(batch), strict=True))

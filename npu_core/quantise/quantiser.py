@@ -61,6 +61,10 @@ def quantise_model(
     request = Request(path, kind, calibration, options.precision, custom_objects, allow_code, training, signature)
     if training is not None:
         _check_training(request, training)
+    if signature is not None and kind not in ("tflite", "saved_model"):
+        raise InputError(f"--signature has no effect: {path} is neither a .tflite file nor a SavedModel.")
+    if input_shapes and kind not in ("onnx", "pt2"):
+        raise InputError(f"--input-shape has no effect: {path} is neither an ONNX nor a torch.export file.")
     if kind == "tflite":
         static = normalise(path.read_bytes(), signature)
         return _from_graph(request, options, static.data, static.data, static.changes)
@@ -68,9 +72,7 @@ def quantise_model(
         measure = None if calibration is None else partial(_measure_ranges, calibration)
         imported = import_model(path, input_shapes=input_shapes, measure_ranges=measure)
         static = normalise(write_model(imported.model))
-        # Without samples, nothing could tell a model that came quantised from our form of it.
-        is_compared = imported.is_quantised and calibration is not None
-        reference = write_model(imported.reference) if is_compared else static.data
+        reference = write_model(imported.reference) if imported.is_quantised else static.data
         return _from_graph(request, options, static.data, reference, (*imported.notes, *static.changes))
     require_extra("tensorflow", "tensorflow", "Reading a Keras model or a SavedModel")
     logger.info("Converting %s with TensorFlow", path.name)
@@ -139,10 +141,7 @@ def _trained(request: Request, conversion: Conversion) -> Quantised:
     drop_float_edges(model.graph)
     notes = (*conversion.notes, *restore_clusters(model.graph, conversion.clustered_kernels), *float_notes(model))
     _name_like(model.graph.inputs + model.graph.outputs, original.inputs + original.outputs)
-    data = write_model(model)
-    # Without samples the ranges are all the user's own, and this is the model as it was given.
-    reference = data if request.calibration is None else conversion.reference
-    return Quantised(data, reference, request.source_format, True, notes)
+    return Quantised(write_model(model), conversion.reference, request.source_format, True, notes)
 
 
 def _name_like(edges: Sequence[Tensor], originals: Sequence[Tensor]) -> None:

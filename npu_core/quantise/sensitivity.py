@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 Item = TypeVar("Item")
 
 #: The multiplications that all the trials of one measurement may take, which sets how many samples each gets.
-_WORK, _LEAST_SAMPLES = 2**39, 8
+_WORK, _LEAST_SAMPLES = 2**40, 8
 #: Each trial writes the whole graph, so in a long one, such as an unrolled loop, neighbours are tried together.
 _MOST_WRITTEN_OPERATORS, _LEAST_TRIALS = 2**17, 16
 

@@ -11,7 +11,7 @@ from npu_core.graph.operators import WEIGHTED, operands_of
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.quantise.kernels import DECISIONS, is_real
 from npu_core.quantise.lower import Lowered
-from npu_core.quantise.observe import with_outputs
+from npu_core.quantise.observe import float_runner, with_outputs
 from npu_core.tasks import Task, measure_fidelity, noise_ratios
 from npu_core.tasks.decisions import Decoder
 from npu_core.tasks.outputs import describe_outputs
@@ -125,4 +125,4 @@ class Validator:
 
 
 def _run_float(model: Model, inputs: list[Array]) -> list[Array]:
-    return [values.astype(np.float32) for values in ReferenceRunner(write_model(model), optimised=True).run(inputs)]
+    return [values.astype(np.float32) for values in float_runner(model).run(inputs)]

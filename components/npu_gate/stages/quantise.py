@@ -27,26 +27,31 @@ def quantise(model: TrainedModel | ModelArtifact, context: Context) -> ModelArti
 
 
 def _refuse_idle_settings(work: ModelArtifact, settings: Settings) -> None:
-    """A folder that an earlier run quantised may come with the settings that made it."""
-    record, name = work.history.quantisation, work.history.source.name
-    if settings.precision == "int16x8" and work.model is not None and record is None:
-        if not any(tensor.dtype.name == "int16" for tensor in read_model(work.model).graph.tensors()):
-            raise InputError(f"--precision int16x8 has no effect: {name} is quantised to 8 bits. Give the float model.")
-    elif settings.precision == "int16x8" and (record is None or record.precision != "int16x8"):
-        raise InputError(f"--precision int16x8 has no effect: {name} is already quantised. Give the float model.")
-    idle = ["skip_repairs", "split_outputs", "float_inputs"] if record is None else []
-    idle += [] if work.history.source.format in ("h5", "keras") else ["train_epochs"]
-    for setting in idle:
-        if getattr(settings, setting):
-            flag = f"--{setting.replace('_', '-')}"
-            raise InputError(f"{flag} has no effect: {name} is already quantised. Give the float model.")
+    """Settings for float models, given with a quantised one. A stage's folder may come with those that made it."""
+    record, source = work.history.quantisation, work.history.source
+    idle = {
+        "--skip-repairs": settings.skip_repairs and record is None,
+        "--split-outputs": settings.split_outputs and record is None,
+        "--float-inputs": settings.float_inputs and record is None,
+        "--train-epochs": settings.train_epochs and source.format not in ("h5", "keras"),
+        "--precision int16x8": settings.precision == "int16x8" and not _is_16_bit(work),
+    }
+    for flag in filter(idle.get, idle):
+        raise InputError(f"{flag} has no effect: {source.name} is already quantised. Give the float model.")
+
+
+def _is_16_bit(work: ModelArtifact) -> bool:
+    if record := work.history.quantisation:
+        return record.precision == "int16x8"
+    graph = read_model(work.model or work.compiled or b"").graph
+    return any(tensor.dtype.name == "int16" for tensor in graph.tensors())
 
 
 def _cached_conversion(model: TrainedModel, context: Context) -> ModelArtifact:
     settings = context.settings
     tools = [installed_version(name) for name in CONVERTERS] if settings.calibration else None
     training = (settings.sparsity, settings.clusters, settings.layers) if settings.train_epochs else None
-    inputs = (model.path.name, model.sha256, tools, training, settings.max_accuracy_drop)
+    inputs = (model.path.name, model.sha256, tools, training, settings.max_accuracy_drop, bool(settings.evaluation))
     return cached_artifact(context, inputs, lambda: _convert(model.path, model.sha256, context), "quantise")
 
 
@@ -91,7 +96,9 @@ def _convert(path: Path, digest: str, context: Context) -> ModelArtifact:
         notes=tuple(result.notes),
         quantisation=Quantisation(**asdict(result.outcome)) if result.outcome else None,
     )
-    return ModelArtifact(history, data, data if result.reference == result.model else result.reference)
+    # A model that brings its own ranges needs no samples, and without any it is its own original.
+    is_original = result.reference == result.model or not (settings.calibration or settings.evaluation)
+    return ModelArtifact(history, data, data if is_original else result.reference)
 
 
 def _with_integer_edges(work: ModelArtifact) -> ModelArtifact:

@@ -31,7 +31,7 @@ def convert(request: Request) -> Conversion:
 
 @contextmanager
 def blaming_the_model(failure: str) -> Iterator[None]:
-    """Keras and the converter refuse a model with any type of exception, and pages of text."""
+    """Turns Keras's and the converter's refusals, which have any type and pages of text, into a short InputError."""
     try:
         yield
     except (NpuGateError, MemoryError):

@@ -60,7 +60,7 @@ def convert_saved_model(request: Request) -> Conversion:
 
 
 def _single_sample(name: str, tensor: Any, *, has_batch: bool = False) -> Any:
-    """A Keras input always starts with a batch axis; a signature's fixed sizes cannot be changed."""
+    """The input's spec with a batch of 1. A Keras input always has a batch axis; a signature's fixed sizes stay."""
     shape = tf.TensorShape(tensor.shape)
     if shape.rank is None or not shape[1:].is_fully_defined():
         raise InputError(

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from npu_core.data import open_dataset
 from npu_core.graph import Graph, Model, Operator, Tensor, read_model, write_model
@@ -15,6 +16,7 @@ from npu_core.quantise import QuantiserOptions, Training, quantise_model
 from npu_core.support.errors import InputError
 from tests.support.builder import GraphBuilder
 from tests.support.corpus import corpus_file, corpus_names, require
+from tests.support.float_models import FloatBuilder, noise_ratio, real_outputs, samples_for
 
 RANDOM = np.random.default_rng(0)
 SAMPLES = RANDOM.normal(size=(120, 1, 32)).astype(np.float32)
@@ -168,3 +170,55 @@ def test_a_damaged_keras_file_is_refused(tmp_path, data):
     for name in ("cut.h5", "empty.keras"):
         with pytest.raises(InputError, match="cannot be read as a Keras model"):
             quantise_model(tmp_path / name, data)
+
+
+def quantised_on_normal_samples(tmp_path, data):
+    (tmp_path / "m.tflite").write_bytes(data)
+    samples = samples_for(data, tmp_path, 60)
+    return quantise_model(tmp_path / "m.tflite", samples), samples
+
+
+def test_an_arg_max_is_judged_by_the_scores_that_it_reads(tmp_path):
+    b = FloatBuilder((1, 16))
+    index = Tensor("class", (1,), np.dtype(np.int32))
+    b.add("ARG_MAX", [b.linear(b.x, 10), b.constant(1)], index, make_options("ArgMax", outputType=2))
+    result, samples = quantised_on_normal_samples(tmp_path, b.build(index))
+    assert (result.outcome.plain_noise_ratio < 0.01, result.outcome.wide_layers) == (True, ())
+    assert np.mean(real_outputs(result.model, samples)[0] == real_outputs(result.reference, samples)[0]) > 0.9
+
+
+def test_an_output_may_be_read_again_be_given_twice_or_be_the_input(tmp_path):
+    b = FloatBuilder((1, 16))
+    hidden = b.linear(b.x, 16, "RELU")
+    result, samples = quantised_on_normal_samples(tmp_path, b.build(hidden, b.linear(hidden, 4), hidden, b.x))
+    pairs = zip(*(real_outputs(model, samples) for model in (result.model, result.reference)), strict=True)
+    assert [noise_ratio(*pair) < 0.01 for pair in pairs] == [True] * 4
+
+
+def test_an_embedding_keeps_its_integer_input(tmp_path):
+    b = FloatBuilder((1, 6))
+    b.x.dtype = np.dtype(np.int32)
+    rows = b.add("GATHER", [table := b.normal(50, 8), b.x], b.tensor(table, (1, 6, 8)), make_options("Gather"))
+    (tmp_path / "m.tflite").write_bytes(b.build(b.linear(rows, 4)))
+    np.save(tmp_path / "tokens.npy", b.random.integers(50, size=(60, 6), dtype=np.int32))
+    result = quantise_model(tmp_path / "m.tflite", samples := open_dataset(tmp_path / "tokens.npy"))
+    graph = read_model(result.model).graph
+    assert [tensor.dtype for tensor in (graph.inputs[0], graph.operators[0].inputs[0])] == [np.int32, np.int8]
+    assert noise_ratio(*(real_outputs(model, samples)[0] for model in (result.model, result.reference))) < 0.01
+
+
+def test_detection_postprocessing_stays_in_float_behind_integer_layers(tmp_path):
+    b = FloatBuilder((1, 4, 4, 8))
+    boxes = b.reshape(b.convolution(b.x, 4), (1, 16, 4))
+    scores = b.unary("LOGISTIC", b.reshape(b.convolution(b.x, 3), (1, 16, 3)))
+    anchors = b.real(np.column_stack([b.random.random((16, 2)), np.full((16, 2), 0.3)]))
+    outputs = [b.tensor(b.x, shape) for shape in ((1, 5, 4), (1, 5), (1, 5), (1,))]
+    options = {"max_detections": 5, "max_classes_per_detection": 1, "num_classes": 2, "nms_score_threshold": 0.3}
+    options |= {"nms_iou_threshold": 0.5, "y_scale": 10.0, "x_scale": 10.0, "h_scale": 5.0, "w_scale": 5.0}
+    custom = {"custom_code": "TFLite_Detection_PostProcess", "custom_options": bytes(flexbuffers.Dumps(options))}
+    b.operators.append(Operator("CUSTOM", [boxes, scores, anchors], outputs, **custom))
+    result, _ = quantised_on_normal_samples(tmp_path, b.build(*outputs))
+    graph = read_model(result.model).graph
+    assert [tensor.dtype for tensor in (graph.inputs[0], *graph.operators[-1].inputs)] == [np.int8, *[np.float32] * 3]
+    assert result.outcome.plain_noise_ratio < 0.01
+    assert not [note for note in result.notes if "Replace these" in note]
