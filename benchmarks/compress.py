@@ -1,6 +1,8 @@
-"""Flash and cycles won within one point of accuracy on the MLPerf Tiny models, against stock Vela's best build.
+"""Flash and cycles won within an allowed drop in accuracy, against stock Vela's best build.
 
 python -m benchmarks.compress [CASE ...] [--minimise flash] [--no-fine-tune] [--target ethos-u55-256]
+
+Without cases, it runs the four MLPerf Tiny models.
 """
 
 import argparse
@@ -22,6 +24,8 @@ LABELLED = {
     "resnet8": ("mlperf_resnet8_int8", "cifar10", 1.0),
     "resnet_large": ("mlperf_resnet_large_int8", "cifar10", 1.0),
 }
+IMAGENET = {"mobilenet_v1": ("mobilenet_v1_025_128_uint8", 128), "mobilenet_v2": ("mobilenet_v2_224_int8", 224)}
+CASES = (*LABELLED, *IMAGENET, "yolov8n")
 PARTS = ("calibration", "evaluation")
 
 
@@ -31,12 +35,18 @@ def job(case, folder):
         name, data, scale = LABELLED[case]
         options = [f"--{part}={corpus() / 'data' / f'{data}_{part}.npz'}" for part in PARTS]
         return corpus() / "models" / f"{name}.tflite", [*options, f"--input-scale={scale}", "--max-accuracy-drop=1"]
-    # The corpus has no ImageNet samples, so MobileNetV2 gets enlarged photographs without labels. It is here for speed.
+    if case == "yolov8n":
+        options = [f"--{part}={corpus() / 'data' / 'coco' / 'data.yaml'}" for part in PARTS]
+        options += ["--head=yolov8", "--resize=letterbox", "--input-scale=1/255", "--max-accuracy-drop=1"]
+        return corpus() / "models" / "yolov8n_192.tflite", options
+    name, size = IMAGENET[case]
     for part in PARTS:
-        small = np.load(corpus() / "data" / f"vww_{part}.npz")["x"][:200]
-        np.save(folder / part, np.stack([Image.fromarray(image).resize((224, 224)) for image in small]))
-    options = [f"--{part}={folder / part}.npy" for part in PARTS]
-    return corpus() / "models" / "mobilenet_v2_224_int8.tflite", [*options, "--max-accuracy-drop=40"]
+        files = sorted((corpus() / "data" / "imagenet" / part).glob("*/*.jpg"))
+        pixels = np.stack([Image.open(file).convert("RGB").resize((size, size), Image.BILINEAR) for file in files])
+        labels = [int(file.parent.name) + 1 for file in files]  # these models have a background class first
+        np.savez(folder / part, x=pixels / np.float32(127.5) - 1, y=labels)
+    options = [f"--{part}={folder / part}.npz" for part in PARTS]
+    return corpus() / "models" / f"{name}.tflite", [*options, "--max-accuracy-drop=2"]
 
 
 def run(case, objective, arguments, folder):
@@ -49,25 +59,25 @@ def run(case, objective, arguments, folder):
     stock = goal.objective(Judge(resolve_target(arguments.target)).stock(model.read_bytes(), goal)[0].figures)
     ours = report["figures"]["flash_bytes" if objective == "flash" else "cycles"]
     change = "{original:.2f} → {value:.2f}".format(**report["accuracy"])
-    costs = f"{timing.wall_s:.0f}", f"{timing.peak_mb:.0f}"
+    costs = f"{timing.wall_s:.0f}", f"{timing.cpu_s:.0f}", f"{timing.peak_mb:.0f}"
     row(case, objective, f"{stock:,} → {ours:,}", f"{stock / ours:.2f}", change, *costs)
     return stock / ours
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join([*LABELLED, "mobilenet_v2"]))
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--minimise", choices=("flash", "cycles"))
     parser.add_argument("--no-fine-tune", action="store_true")
     parser.add_argument("--target", default="ethos-u55-256")
     arguments = parser.parse_args()
-    if unknown := set(arguments.cases) - {*LABELLED, "mobilenet_v2"}:
+    if unknown := set(arguments.cases) - set(CASES):
         parser.error(f"unknown cases: {', '.join(sorted(unknown))}")
-    header("Model", "Minimised", "Stock Vela → ours", "Gain", "Accuracy, %", "Seconds", "MB")
+    header("Model", "Minimised", "Stock Vela → ours", "Gain", "Accuracy, %", "Seconds", "CPU seconds", "MB")
     with tempfile.TemporaryDirectory() as folder:
         for objective in [arguments.minimise] if arguments.minimise else ("flash", "cycles"):
             gains = [run(case, objective, arguments, Path(folder)) for case in arguments.cases or LABELLED]
-            row("Geometric mean", objective, "", f"{geometric_mean(gains):.2f}", "", "", "")
+            row("Geometric mean", objective, "", f"{geometric_mean(gains):.2f}", "", "", "", "")
 
 
 if __name__ == "__main__":

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
 
 from npu_core.compress.accuracy_bound import SequentialTest
 from npu_core.compress.checkpoints import Checkpoint, ResumableCompressor
@@ -55,16 +55,18 @@ def compress(
     task: Task | None = None,
     parameters: CompressionParameters = DEFAULTS,
     build: Callable[[bytes], Candidate] | None = None,
+    skip_rewrites: Collection[str] = (),
     checkpoint: Checkpoint | None = None,
 ) -> Compressed:
     """Make candidates from `calibration` alone, and judge them from the mildest on, until one fails.
 
-    `build` compiles a candidate for its figures; by default, after a quick search for a schedule.
+    `build` compiles a candidate for its figures; by default, after a quick search for a schedule without
+    `skip_rewrites`.
     """
     network = FloatModel(read_model(model))
     is_large = network.work_per_sample > parameters.large_work
     parameters = parameters.for_large_model() if is_large else parameters
-    build = build or _quick_build(judge, goal, ranks_only=is_large and mode == "max")
+    build = build or _quick_build(judge, goal, skip_rewrites, ranks_only=is_large and mode == "max")
     best, accuracy = build(model), allowance.measure(model)
     start = JudgedModel(model, best.figures, accuracy, accuracy.drop, True, goal.fits(best.figures), ())
     is_wanted = any(_objective_weights(goal, start.figures, judge.target, mode, parameters)) and start.figures.npu_calls
@@ -83,13 +85,13 @@ def compress(
     return _confirmed(Compressed(tuple(sweep.points), goal, mode, allowance.drop), allowance, parameters)
 
 
-def _quick_build(judge: Judge, goal: Goal, *, ranks_only: bool) -> Callable[[bytes], Candidate]:
-    """With `ranks_only`, Vela's own build will do wherever it meets the budgets, as it ranks candidates as well."""
+def _quick_build(judge: Judge, goal: Goal, skip: Collection[str], *, ranks_only: bool) -> Callable[[bytes], Candidate]:
+    """The default compiler of candidates. With `ranks_only`, stock Vela will do wherever it meets the budgets."""
 
     def build(model: bytes) -> Candidate:
         if ranks_only and goal.minimise != "sram" and goal.fits((stock := judge.stock(model, goal)[0]).figures):
             return stock
-        return schedule(model, judge, goal, effort="quick").chosen
+        return schedule(model, judge, goal, effort="quick", skip=skip).chosen
 
     return build
 
@@ -121,7 +123,11 @@ class _Sweep:
     build: Callable[[bytes], Candidate]
     points: list[JudgedModel]
     test: SequentialTest
-    versions: list[Version] = field(default_factory=list)
+    made: int = 0
+
+    def __post_init__(self) -> None:
+        # The planner's costs are not the compiler's, so its plans are read against its forecast for a known build.
+        self._reference = self.points[0].figures, self.compressor.state.untouched_costs
 
     def run(self, mode: Mode) -> None:
         levels, distortion, parameters = self.schedule.levels, 0.0, self.schedule.parameters
@@ -138,17 +144,18 @@ class _Sweep:
             self.step(distortion := distortion * _RETRY_FACTOR, "fit")
 
     def step(self, distortion: float, mode: Mode) -> JudgedModel:
-        self.progress.next_candidate(len(self.versions) + 1, len(self.schedule.levels))
+        self.made += 1
+        self.progress.next_candidate(self.made, len(self.schedule.levels))
         version = self.compressor.version(distortion, self.objective(mode))
-        self.versions.append(version)
         if version.model != self.points[-1].model and version.methods:
             self.points.append(self.judged(version))
-        return self.points[-1]
+        point = self.points[-1]
+        if mode == "max" or not point.fits:  # one that fits but was refused is tried again
+            self._reference = point.figures, version.forecast
+        return point
 
     def objective(self, mode: Mode) -> Objective:
-        """The planner's costs are not the compiler's, so its plans are read against its forecast of the last one."""
-        figures, parameters = self.points[-1].figures, self.schedule.parameters
-        forecast = self.versions[-1].forecast if self.versions else self.compressor.state.untouched_costs
+        (figures, forecast), parameters = self._reference, self.schedule.parameters
         weights = _objective_weights(self.goal, figures, self.target, mode, parameters)
         shares = zip(forecast, _needed_shares(self.goal, figures, self.target), strict=True)
         enough = ModelCosts(
@@ -164,7 +171,7 @@ class _Sweep:
         accepted, bound = self.test.judge(accuracy, forecast, is_sound=self.allowance.is_sound(accuracy))
         logger.info(
             "Candidate %d: %s bytes of flash, %s cycles, a drop of %s%s",
-            *(len(self.versions), f"{figures.flash_bytes:,}", f"{figures.cycles:,}"),
+            *(self.made, f"{figures.flash_bytes:,}", f"{figures.cycles:,}"),
             *(accuracy.measure.format_drop(accuracy.drop), "" if accepted else " (refused)"),
         )
         logger.debug(

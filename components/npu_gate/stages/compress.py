@@ -22,12 +22,12 @@ from npu_gate.workspace.context import Context
 if TYPE_CHECKING:
     from npu_core.compress.result import Compressed
     from npu_core.data import Dataset
-    from npu_core.tasks import Accuracy
+    from npu_core.tasks import Accuracy, Task
     from npu_gate.workspace.accuracy import AccuracyEvaluator
 
 
 def compress(work: ModelArtifact, context: Context) -> ModelArtifact:
-    """Leaves the weights alone unless the settings give a sparsity, clusters or an accuracy to spare."""
+    """The compress stage, which changes nothing unless the settings give a sparsity, clusters or a drop to spare."""
     chosen = context.settings
     is_fixed = chosen.sparsity is not None or chosen.clusters is not None
     may_lose = chosen.max_accuracy_drop is not None or (
@@ -101,12 +101,19 @@ class _CachedCheckpoint:
 
 
 def _checkpoint(
-    work: ModelArtifact, context: Context, calibration: "Dataset", parameters: CompressionParameters
+    work: ModelArtifact, context: Context, calibration: "Dataset", task: "Task", parameters: CompressionParameters
 ) -> _CachedCheckpoint | None:
-    """Keyed by all that shapes the candidates. The user's metric only judges them, so it does not bar resuming."""
+    """The place of this search's checkpoint. The user's metric only judges candidates, so the key can leave it out."""
     settings, judge = context.settings, context.judge
     compiler = judge.target, judge.compiler.version, judge.base, judge.strategy, context.goal
-    wishes = settings.task, settings.head, settings.compress, settings.max_accuracy_drop, settings.min_accuracy
+    wishes = (
+        task.name,
+        settings.task,
+        settings.head,
+        settings.compress,
+        settings.max_accuracy_drop,
+        settings.min_accuracy,
+    )
     key = cache_key(context, None, "checkpoint", work.uncompiled, calibration.digest, parameters, compiler, wishes)
     return _CachedCheckpoint(context.cache, key) if key and context.cache.folder else None
 
@@ -155,13 +162,14 @@ def _search(work: ModelArtifact, context: Context) -> ModelArtifact:
 
     skipped = tuple(map(Method, settings.skip_methods))
     parameters = CompressionParameters(skipped, settings.training_effort * settings.fine_tune)
-    checkpoint = _checkpoint(work, context, calibration, parameters)
+    checkpoint = _checkpoint(work, context, calibration, meter.task, parameters)
     found = search(
         *(work.uncompiled, judge, goal, calibration, Allowance(drop, meter.measure, is_sound, measure_shipped)),
         mode="max" if settings.compress == "max" else "fit",
         task=meter.task,
         parameters=parameters,
         build={"off": judge.judge, "vela": lambda model: judge.stock(model, goal)[0]}.get(settings.search),
+        skip_rewrites=settings.skip_rewrites,
         checkpoint=checkpoint,
     )
     result = finished(found)

@@ -118,7 +118,7 @@ def _pointwise(function: Callable[[Floats], Floats], slope: Callable[[Floats, Fl
 
 
 def _logistic(x: Floats) -> Floats:
-    """Several times quicker than SciPy's."""
+    """The logistic function, several times quicker than SciPy's."""
     y = np.exp(np.minimum(-x, 80))
     y += 1
     return np.reciprocal(y, out=y)

@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class FloatWindow:
-    """Kernels are [taps, inputs, outputs], or [taps, channels] when depthwise."""
+    """A window with its float products. Kernels are [taps, inputs, outputs], or [taps, channels] when depthwise."""
 
     geometry: Window
 

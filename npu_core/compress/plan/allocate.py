@@ -135,8 +135,8 @@ def allocate(
             found = at(middle := (low * high) ** 0.5)
             too_far = found.distortion > distortion_budget or objective.is_met(found.costs)
             low, high = (low, middle) if too_far else (middle, high)
-        bolder = at(high)
-        return bolder if bolder.distortion <= distortion_budget else at(low)
+        stronger = at(high)
+        return stronger if stronger.distortion <= distortion_budget else at(low)
 
     tried: dict[float, tuple[Option, ...]] = {}
     first = bisect(lambda multiplier: tried.setdefault(multiplier, _choose(table, choices, objective, multiplier)))

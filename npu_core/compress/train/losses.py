@@ -54,7 +54,7 @@ class SoftmaxDivergence:
         return loss, [weight * self.beta * (np.exp(ours) - np.exp(theirs))]
 
     def probes(self, outputs: Sequence[Floats], random: np.random.Generator) -> list[Floats]:
-        # Doubtful samples hold nearly all of the curvature, but look like any others inside the network.
+        # Doubtful samples hold nearly all of the Hessian, but look like any others inside the network.
         # Giving every sample their mean weight makes all of them count.
         (logits,) = outputs
         chances = softmax(logits.astype(np.float64) * (self.beta / self.temperature), axis=-1)
