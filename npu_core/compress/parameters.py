@@ -71,8 +71,8 @@ class CompressionParameters:
     # The distortions to try, as shares of the one that should just spend the allowed drop.
     fine_levels: tuple[float, ...] = (0.35, 0.65, 0.9, 1.15, 1.45, 1.8)
     """For a classifier."""
-    coarse_levels: tuple[float, ...] = (0.06, 0.45, 0.7, 0.95)
-    """For a classifier with `few_samples`, which can fail any level by bad luck."""
+    coarse_levels: tuple[float, ...] = (0.06, 0.45, 0.7, 0.84, 0.98)
+    """For a classifier with `few_samples`. Its bound rests on the forecast, and so fails from about 0.8 on."""
     few_samples: int = 2000
     detection_levels: tuple[float, ...] = (0.1, 0.25, 0.45, 0.7, 1.0, 1.4)
     wide_levels: tuple[float, ...] = (0.03, 0.12, 0.35, 0.7, 1.4, 3.0, 7.0)
@@ -186,7 +186,7 @@ class CompressionParameters:
         return replace(
             self,
             fine_levels=(0.35, 0.8, 1.3),
-            coarse_levels=(0.3, 0.65, 0.95),
+            coarse_levels=(0.3, 0.6, 0.78, 0.95),
             detection_levels=(0.15, 0.4, 0.7, 1.05),
             fisher_samples=Quota(400e9, 96, 2048),
             shape_tuning_samples=Quota(60e9, 64, 3072),
