@@ -24,7 +24,7 @@ def open_ultralytics(place: Path, options: DataOptions) -> Source:
     content, key = read_yaml(path, "an Ultralytics data set"), "train" if options.role == "calibration" else "val"
     content = content if isinstance(content, dict) else {}
     given = [content.get(split) for split in SPLITS[options.role] if not split.startswith("test")]
-    named = next((entry for entry in given if entry and entry not in ("null", "~")), [])
+    named: object = next((entry for entry in given if entry and entry not in ("null", "~")), [])
     entries = [entry for entry in (named if isinstance(named, list) else [named]) if isinstance(entry, str)]
     if not entries:
         raise InputError(f"{path} has no `{key}` that names a folder of images or a list of them.")

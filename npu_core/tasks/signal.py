@@ -25,9 +25,8 @@ _FEW_SLICES = 16  # up to this many along an axis, each is a part
 _MOST_SLICES = 4096
 _LEAST_VALUES = 8  # a slice with fewer has no variance to speak of
 _GAP = 3.0  # slices whose deviations are further apart than this, with none between them, are different quantities
-_QUIET_RANGE, _QUIET_DEVIATION = 0.1, 0.02  # a probability that moves less decides nothing
-#: An error of a hundredth in a probability is never a ruin, nor one of three hundredths among many classes.
-_PROBABLE_DEVIATION, _WIDE_PROBABLE_DEVIATION = 0.05, 0.1
+_QUIET_RANGE = 0.1  # a probability that moves less decides nothing
+_PROBABLE_DEVIATION = 0.05  # so that an error of a hundredth in a probability is never a ruin
 _SPARSE_SHARE = 0.1  # of a probability's range, which its deviation is below if it is sparse
 _CONSTANT_SHARE = 2e-6  # of a slice's mean: what rounding in float32 could account for
 #: Many like slices, such as a spectrum's bins, form a pattern. Where the samples hardly change it, errors are held
@@ -65,7 +64,9 @@ class _Slices:
         mean = batch.mean(axis=0, dtype=np.float64)
         centred = batch - mean.astype(np.float32)
         variance = np.einsum("i...,i...->...", centred, centred).astype(np.float64) / len(batch)
-        return cls(len(batch), mean, variance, np.mean(batch == 0, 0, np.float32), batch.min(0), batch.max(0))
+        return cls(
+            len(batch), mean, variance, np.asarray(np.mean(batch == 0, 0, np.float32)), batch.min(0), batch.max(0)
+        )
 
     def joined(self, other: "_Slices") -> "_Slices":
         """With the same entries of other samples."""
@@ -147,7 +148,7 @@ class _OutputErrors:
         dormant = ~probable & ~constant & (slices.zero_share > 0.9) & (self.output.kind != "joined")
         power = float(slices.power.mean())
         classes = [
-            (quiet, _QUIET_DEVIATION**2, _FLOOR),
+            (quiet, _PROBABLE_DEVIATION**2, _FLOOR),
             (constant & (span + np.abs(slices.mean) > 0), 0.01 * float(np.mean(slices.power * constant)), _FLOOR),
             (constant & (span + np.abs(slices.mean) == 0), 0.01 * power or 1e-6, _FLOOR),
             (dormant, float(slices.variance.mean()), _FLOOR),
@@ -159,7 +160,7 @@ class _OutputErrors:
             (sparse, 0.0, _SPARSE_FLOOR),
             (
                 probable & ~quiet & ~sparse,
-                (_PROBABLE_DEVIATION if is_narrow else _WIDE_PROBABLE_DEVIATION) ** 2,
+                _PROBABLE_DEVIATION**2,
                 _FLOOR,
             ),
             (~(probable | constant | dormant), 0.0, _FLOOR),

@@ -1,3 +1,4 @@
+import gzip
 import subprocess
 import sys
 
@@ -66,3 +67,11 @@ def test_any_changed_byte_or_cut_record_is_refused(tmp_path):
             path.write_bytes(damaged)
             with pytest.raises(InputError):
                 open_dataset(path)
+
+
+@pytest.mark.parametrize("is_zipped", [False, True])
+def test_a_file_without_a_suffix_is_known_by_its_content(tmp_path, is_zipped):
+    write_records(path := tmp_path / "artifact", PIXELS)
+    if is_zipped:
+        path.write_bytes(gzip.compress(path.read_bytes()))
+    assert np.array_equal(open_dataset(path).arrays(INPUTS)[0][:, 0], PIXELS)

@@ -1,4 +1,5 @@
 import io
+from contextlib import nullcontext
 
 import fsspec
 import pytest
@@ -7,6 +8,7 @@ from PIL import Image
 from npu_gate import InputError, Settings
 from npu_gate.pipeline.build import open_context
 from npu_gate.report.model.accuracy import Accuracy
+from tests.support.servers import bucket, minio
 from tests.support.tasks import real
 
 COCO = """{"images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 8}],
@@ -14,8 +16,8 @@ COCO = """{"images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 8}],
 "annotations": [{"id": 1, "image_id": 1, "category_id": 5, "bbox": [2, 2, 4, 4]}]}"""
 
 
-@pytest.fixture
-def store():
+@pytest.fixture(params=["memory", pytest.param("s3", marks=pytest.mark.integration)])
+def store(request, tmp_path):
     Image.new("RGB", (8, 8)).save(image := io.BytesIO(), "PNG")
     files = {
         "data.yaml": b"train: images/train\nval: images/val\nnames: [cat]",
@@ -23,10 +25,11 @@ def store():
         "images/val/a.png": image.getvalue(),
         "labels/val/a.txt": b"0 0.5 0.5 0.5 0.5",
     }
-    memory = fsspec.filesystem("memory")
-    memory.pipe({f"/bucket/pets/{name}": content for name, content in files.items()})
-    yield "memory://bucket/pets"
-    memory.rm("/bucket", recursive=True)
+    with minio(tmp_path) if request.param == "s3" else nullcontext():
+        filesystem = bucket() if request.param == "s3" else fsspec.filesystem("memory")
+        filesystem.pipe({f"models/pets/{name}": content for name, content in files.items()})
+        yield f"{request.param}://models/pets"
+        filesystem.rm("models/pets", recursive=True)
 
 
 @pytest.mark.parametrize("given", ["", "/data.yaml", "/annotations/instances_val.json", "/images/val"])
