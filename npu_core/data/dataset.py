@@ -119,6 +119,17 @@ class Dataset:
         held_back, used = self.split(min(max(len(self) // 4, LEAST_TO_HOLD_BACK), len(self) // 2, _MOST_HELD_BACK))
         return used, held_back
 
+    def without(self, other: "Dataset", inputs: Sequence[Tensor]) -> "Dataset":
+        """The samples that `other` does not have."""
+        is_shared = np.isin(self.fingerprints(inputs), other.fingerprints(inputs))
+        return replace(self, indices=self.indices[~is_shared]) if is_shared.any() else self
+
+    def fingerprints(self, inputs: Sequence[Tensor]) -> NDArray[np.uint64]:
+        """A hash of each sample as the model is fed it, whichever file holds it."""
+        samples = (sample for batch in self.batches(inputs, 64) for sample in zip(*batch, strict=True))
+        digests = (hashlib.blake2b(b"".join(x.tobytes() for x in each), digest_size=8).digest() for each in samples)
+        return np.frombuffer(b"".join(digests), np.uint64)
+
     def as_real_values(self) -> "Dataset":
         """The same data for a model that came as float, for which no stored integer can be a quantised one."""
         return replace(self, accepts_quantised=False)

@@ -7,11 +7,13 @@ from weakref import finalize
 from npu_core.graph import read_model, write_model
 from npu_core.graph.compare import interface_difference, same_outputs
 from npu_core.graph.edges import drop_float_edges
+from npu_core.support.errors import InputError
 from npu_gate.checks.evidence import Evidence
 from npu_gate.report import model as report
 from npu_gate.workspace.cache import cached
 
 if TYPE_CHECKING:
+    from npu_core.data import Dataset
     from npu_core.tasks import Accuracy
     from npu_gate.workspace.accuracy import AccuracyEvaluator
 
@@ -40,7 +42,27 @@ class Measurement:
         from npu_gate.workspace.accuracy import AccuracyEvaluator
 
         assert self.context.evaluation is not None
-        return AccuracyEvaluator(self.context, self.context.evaluation, self.work)
+        return AccuracyEvaluator(self.context, self._unseen(self.context.evaluation), self.work)
+
+    def _unseen(self, evaluation: "Dataset") -> "Dataset":
+        """The evaluation samples that no training has learnt, since a model does better on the others."""
+        work, is_retrained = self.work, bool(self.context.settings.train_epochs)
+        calibration, fed = work.dataset_for(self.context.calibration), work.dataset_for(evaluation)
+        is_fine_tuned = work.history.compression is not None and work.history.compression.fine_tuned
+        if not (calibration and fed and (is_retrained or is_fine_tuned)):
+            return evaluation
+        from npu_core.compress.separation import separate
+
+        inputs = read_model(work.uncompiled).graph.inputs
+        # Retraining has all the calibration samples that are not held back. Compression leaves out some shared ones.
+        unseen = separate(calibration, fed, inputs)[1] if is_fine_tuned else fed
+        unseen = unseen.without(calibration.hold_back()[0], inputs) if is_retrained else unseen
+        if not unseen:
+            raise InputError(
+                "The model was trained on all of the evaluation samples, so they cannot judge it. "
+                "Give --evaluation other samples."
+            )
+        return unseen
 
     @property
     def evaluation(self) -> "Accuracy | None":

@@ -230,3 +230,8 @@ def test_real_values_are_not_cast_for_an_input_without_a_scale(saved):
     assert np.array_equal(saved(x=PIXELS.astype(np.float32)).arrays(plain)[0][:, 0], PIXELS)
     with pytest.raises(InputError, match="has no scale"):
         saved(x=PIXELS / 255).arrays(plain)
+
+
+def test_shared_samples_are_found_whichever_file_holds_them(saved):
+    rest = saved(x=PIXELS).without(saved(images=PIXELS[:3:-1].astype(np.float32)), [tensor()])
+    assert rest.indices.tolist() == [0, 1, 2, 3]

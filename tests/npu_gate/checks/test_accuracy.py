@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
 from npu_gate import InputError, Settings
 from npu_gate.report.html import render_html
+from npu_gate.report.model import Compression
 from npu_gate.workspace.artifact import ModelArtifact
 from tests.support.builder import GraphBuilder
 from tests.support.models import classifier, labelled_samples
@@ -205,3 +207,13 @@ def test_a_detector_end_to_end_shows_images_only_on_request(judged, tmp_path):
     assert (plain.preprocessing.resize, plain.preprocessing.mean) == ("letterbox", (0.5,))
     assert "image/jpeg" not in render_html(plain) and not plain.accuracy.examples
     assert render_html(shown).count("image/jpeg") == 4 and "&lt;cat&gt; 0.90" in render_html(shown)
+
+
+def test_samples_that_fine_tuning_learnt_do_not_judge_it(saved):
+    data = labelled_samples(classifier())
+    reversed_data = {name: values[::-1] for name, values in data.items()}
+    settings = Settings.of(**QUICK, calibration=saved(data), evaluation=saved(reversed_data, "reversed.npz"))
+    built = npu_gate.compile_model(saved(classifier()), settings)
+    history = built.history.model_copy(update={"compression": Compression(methods=("fine-tuning",), fine_tuned=True)})
+    counts = [npu_gate.gate(work, settings).accuracy.samples for work in (built, replace(built, history=history))]
+    assert counts == [200, 100]
