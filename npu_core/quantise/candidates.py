@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from npu_core.data import Dataset
-from npu_core.graph import Array, Model
+from npu_core.graph import Array, Model, Operator, Tensor
 from npu_core.graph.operators import operands_of
 from npu_core.quantise import kernels
 from npu_core.quantise.clusters import restore_clusters
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from npu_core.quantise.fine_tune import FineTuner
 
 #: What `choose_ranges` is tried with: the extremes, a little beyond them, and without the furthest 2% of samples.
-_COVERAGES = (1.0, 1.5, 0.98)
+_COVERAGES: tuple[float, ...] = (1.0, 1.5, 0.98)
 FEW_SAMPLES = 100
 
 
@@ -54,15 +54,19 @@ class CandidateMaker:
 
     def calibrate(self, model: Model) -> Candidate:
         """The model in the precision that was asked for, with the ranges that do it the least damage."""
-        seen, wide, coverages = observe(model, self.samples), set(), _COVERAGES
+        seen, wide, coverages = observe(model, self.samples), set[Operator | Tensor](), _COVERAGES
         if self.options.precision == "int16x8":
             operators = [operator for graph in model.subgraphs for operator in graph.operators]
             wide = {*filter(kernels.can_be_wide, operators), *model.graph.inputs, *model.graph.outputs}
-            coverages = (1.5,)
+            coverages = _COVERAGES[1:2]
         elif len(self.samples) < FEW_SAMPLES // 2:
             coverages = _COVERAGES[:2]
         sources = (Calibrated(model, seen, choose_ranges(model.graph, seen, each)) for each in coverages)
         return min((self.make(source, wide) for source in sources), key=lambda candidate: candidate.damage.rank)
+
+    def is_clustered(self, layer: Operator) -> bool:
+        """Whether the layer's weights may be one of the clustered kernels, which only a gain for each row preserves."""
+        return any(kernel.size == operands_of(layer).weights.size for kernel in self.clustered_kernels)
 
     def lower(self, source: Calibrated, wide: Wide) -> Lowered:
         return lower(source.model, source.ranges, wide, float_inputs=self.options.float_inputs)

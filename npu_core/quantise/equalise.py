@@ -7,6 +7,7 @@ such a layer. The float model computes the same function afterwards.
 """
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,10 +45,12 @@ class _Channels:
     variances: Array
 
 
-def equalise(model: Model, samples: Dataset) -> tuple[Model, int]:
+def equalise(
+    model: Model, samples: Dataset, is_clustered: Callable[[Operator], bool] = lambda _: False
+) -> tuple[Model, int]:
     """A copy of the float model with its channels equalised, and the number of layers whose outputs changed."""
     model = model.copy()
-    groups = _groups(model.graph)
+    groups = [g for g in _groups(model.graph) if not any(op.kind != "MUL" and is_clustered(op) for op in g.readers)]
     if not groups:
         return model, 0
     channels, changed = _measure(model, [tensor for group in groups for tensor in group.tensors], samples), set()

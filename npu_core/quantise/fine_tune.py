@@ -5,6 +5,7 @@ so that its outputs come closest to the float layer's, which makes up for part o
 rounded with error feedback, as in GPTQ.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,10 +49,13 @@ def can_fine_tune(graph: Graph) -> bool:
 
 
 class FineTuner:
-    """Holds the float model's targets, so that several integer forms of it can be tuned."""
+    """Holds the float model's targets, so that several integer forms of it can be tuned.
 
-    def __init__(self, model: Model, samples: Dataset, *, keep_weights: bool = False) -> None:
-        graph, self._keep_weights = model.graph, keep_weights
+    A layer for which `keeps_weights` holds has only its bias tuned.
+    """
+
+    def __init__(self, model: Model, samples: Dataset, keeps_weights: Callable[[Operator], bool]) -> None:
+        graph, self._keeps_weights = model.graph, keeps_weights
         largest = max(tensor.size for tensor in graph.tensors() if not tensor.is_constant)
         self._samples = samples.subset(max(_MOST_HELD_VALUES // largest, 8))
         self._readers = graph.consumers()
@@ -97,7 +101,7 @@ class FineTuner:
         input_means, output_means = (each.mean(1, float, keepdims=True) for each in (inputs, target.outputs))
         weights, _ = _grouped(layer.real, len(inputs))
         is_free = len(self._readers[real]) == 1 and np.mean(real.values == 0) < _PRUNED_SHARE
-        if is_free and not self._keep_weights and weights.shape[2] <= _MOST_COLUMNS:
+        if is_free and not self._keeps_weights(layer.real) and weights.shape[2] <= _MOST_COLUMNS:
             inputs -= input_means
             hessian = _damped((inputs.mT @ inputs).astype(float) / inputs.shape[1], inputs.shape[1], q.scale)
             residuals = (target.outputs - output_means).astype(np.float32) - inputs @ weights.mT

@@ -12,8 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from npu_core.graph import Graph, Operator, Tensor, write_model
+from npu_core.graph.operators import WEIGHTED, operands_of
 from npu_core.quantise.lower import Lowered, Wide
 from npu_core.quantise.sensitivity import Site
+from npu_core.support.process import ChildError
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaOptions
 
@@ -35,7 +37,10 @@ class Cycles:
 
 
 def estimate_cycles(lowered: Lowered) -> Cycles:
-    build = Compiler(resolve_target(REFERENCE_TARGET)).compile(write_model(lowered.model), VelaOptions())
+    try:
+        build = Compiler(resolve_target(REFERENCE_TARGET)).compile(write_model(lowered.model), VelaOptions())
+    except ChildError:  # the compile stage may yet find a way round, or name the operator
+        return _rough_cycles(lowered)
     cycles = Cycles(build.cycles, Counter(), set())
     for step in build.steps:
         operator = None if step.operator_index is None else lowered.model.graph.operators[step.operator_index]
@@ -43,6 +48,15 @@ def estimate_cycles(lowered: Lowered) -> Cycles:
             cycles.layers[lowered.origins[operator]] += step.cycles
             cycles.on_cpu.update([lowered.origins[operator]] if step.on_cpu else [])
     return cycles
+
+
+def _rough_cycles(lowered: Lowered) -> Cycles:
+    """A cycle for each byte that an operator writes, and for each full use of the multipliers."""
+    layers, multipliers = Counter[Operator](), resolve_target(REFERENCE_TARGET).npu.macs
+    for operator, origin in lowered.origins.items():
+        macs = operands_of(operator).macs * operator.output.dtype.itemsize if operator.kind in WEIGHTED else 0
+        layers[origin] += sum(t.nbytes for t in operator.outputs) + macs // multipliers
+    return Cycles(layers.total(), layers, set())
 
 
 def pareto_frontier(

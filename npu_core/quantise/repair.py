@@ -70,9 +70,7 @@ class _Search:
         self.sensitivity: dict[Site, float] = {}
 
     def may(self, name: RepairName) -> bool:
-        # Equalising scales a kernel's columns, which would multiply its clusters.
-        spoils_clusters = name in ("equalise", "gates") and bool(self.maker.clustered_kernels)
-        return name not in self.maker.options.skipped and not spoils_clusters
+        return name not in self.maker.options.skipped
 
     def offer(self, candidate: Candidate, name: RepairName, description: str) -> None:
         ours, theirs = candidate.damage, self.best.damage
@@ -87,7 +85,7 @@ class _Search:
 
     def tuned(self, candidate: Candidate) -> Candidate:
         source, maker = candidate.source, self.maker
-        tuner = FineTuner(source.model, maker.samples, keep_weights=bool(maker.clustered_kernels))
+        tuner = FineTuner(source.model, maker.samples, maker.is_clustered)
         return maker.make(source, candidate.wide, tuner)
 
     def can_tune(self, model: Model) -> bool:
@@ -95,7 +93,7 @@ class _Search:
 
     def without_cycles(self) -> None:
         if self.may("equalise"):
-            model, layers = equalise(self.plain.source.model, self.maker.samples)
+            model, layers = equalise(self.plain.source.model, self.maker.samples, self.maker.is_clustered)
             if layers:
                 description = f"Equalised the channels of {layers} layers."
                 self.offer(self.maker.calibrate(model), "equalise", description)
@@ -119,7 +117,8 @@ class _Search:
         chosen = [gate for gate in gates if noise.get(gate.layer.output, 0) + noise.get(gate.output, 0) > _GATE_NOISE]
         if chosen:
             self.sensitivity = measured
-            candidate = self.maker.calibrate(equalise(separate_gates(source.model, chosen), self.maker.samples)[0])
+            model, _ = equalise(separate_gates(source.model, chosen), self.maker.samples, self.maker.is_clustered)
+            candidate = self.maker.calibrate(model)
             description = f"Equalised the channels across {len(chosen)} hard swish or SiLU activations."
             self.offer(self.tuned(candidate) if self.best.tuner else candidate, "gates", description)
 
@@ -136,7 +135,9 @@ class _Search:
         able = [op for op in graph.operators if op in integer and op.kind not in kernels.WIDE_ONLY_ON_THE_NPU]
         able = list(filter(kernels.can_be_wide, able))
         before, after = estimate_cycles(narrow.lowered), estimate_cycles(self.maker.lower(source, set(able)))
-        extra = {op: max(after.layers[op] - before.layers[op], 1) for op in able if op not in after.on_cpu}
+        extra = {
+            op: max(after.layers[op] - before.layers[op], 1) for op in able if op not in after.on_cpu - before.on_cpu
+        }
         if frontier := pareto_frontier(graph, noise, extra, edges):
             chosen = self.cheapest(narrow, frontier)
             operators = sum(isinstance(member, Operator) for member in chosen.wide)

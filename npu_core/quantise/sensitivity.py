@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -80,7 +80,7 @@ def measure_sensitivity(
     for trial in trials:
         stored = {}
         for site in trial:
-            dtype = np.dtype(np.int16 if site.is_wide(wide) else np.int8)
+            dtype: np.dtype[Any] = np.dtype(np.int16 if site.is_wide(wide) else np.int8)
             q = site.quantisation(ranges, dtype)
             stored.update({t: t.derive("rounded", dtype=dtype, quantisation=q, data=None) for t in site.rounded})
         noise.update(dict.fromkeys(trial, validator.noise_ratio(_with_rounding(model, stored), count) / len(trial)))

@@ -79,7 +79,7 @@ def _gelu(out: Emitter, operator: Operator, inputs: list[Tensor], q: Quantisatio
 
 def _squared_difference(out: Emitter, operator: Operator, inputs: list[Tensor], q: Quantisation) -> Tensor:
     reach = max(np.sqrt(q.scale * np.iinfo(_INT16).max), max(map(_reach, inputs)) * 2.0**-12)
-    difference = out.binary("SUB", *inputs, q=_up_to(reach))
+    difference = out.binary("SUB", inputs[0], inputs[1], q=_up_to(reach))
     return out.binary("MUL", difference, difference, q=q)
 
 

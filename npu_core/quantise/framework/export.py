@@ -31,7 +31,7 @@ def convert_keras(request: Request, description: Description) -> Conversion:
     from npu_core.quantise.framework.training import retrain
 
     with blaming_the_model(f"tensorflow-model-optimization cannot train {request.path}"):
-        model, notes = retrain(model, read_model(reference).graph, request.calibration, request.training)
+        model, notes = retrain(model, read_model(reference).graph, request.calibration.hold_back()[0], request.training)
         return _export(request, _trace_keras(model), reference, notes)
 
 

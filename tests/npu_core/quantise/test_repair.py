@@ -14,6 +14,7 @@ from npu_core.quantise.gates import find_gates, separate_gates
 from npu_core.quantise.mixed_precision import pareto_frontier
 from npu_core.quantise.sensitivity import find_sites
 from npu_core.support.errors import InputError
+from npu_core.support.process import ChildError
 from npu_core.target import resolve_target
 from npu_core.vela import Compiler, VelaOptions
 from tests.support.float_models import FloatBuilder, noise_ratio, real_outputs, samples_for
@@ -217,3 +218,32 @@ def test_no_choice_of_wide_operators_beats_the_frontier(seed):
     assert frontier[-1] == set(extra)
     for cycles, left in map(figures, frontier):
         assert not any(other[0] < cycles - 1 and other[1] <= left for other in every)
+
+
+def test_repairs_leave_a_clustered_layer_its_clusters(tmp_path):
+    model = read_model(uneven_channels("RELU"))
+    weights = model.graph.operators[-1].inputs[1]
+    weights.data = (weights.values * 16).round() / 16
+    data = write_model(model)
+    result = calibrate_and_quantise(data, samples_for(data, tmp_path), QuantiserOptions(), [weights.values])
+    stored = read_model(result.model).graph.operators[-1].inputs[1].values
+    assert "equalise" in [done.name for done in result.outcome.repairs]
+    assert len(np.unique(stored)) == len(np.unique(weights.values))
+
+
+@pytest.mark.parametrize("count", [1, 3, 9])
+def test_a_few_samples_are_enough_to_finish(tmp_path, count):
+    data = uneven_channels("HARD_SWISH")
+    result = calibrate_and_quantise(data, samples := samples_for(data, tmp_path, count), QuantiserOptions())
+    (ours,), (wanted,) = real_outputs(result.model, samples), real_outputs(data, samples)
+    assert np.square(ours - wanted).mean() < 0.1 * wanted.var()
+    assert "Supply more" in result.notes[-1]
+
+
+def test_16_bits_are_chosen_even_if_vela_cannot_price_them(tmp_path, monkeypatch):
+    def crash(*_):
+        raise ChildError("Vela crashed.")
+
+    monkeypatch.setattr(Compiler, "compile", crash)
+    result, (ours,), (wanted,) = quantised(uneven_channels("RELU"), tmp_path, skipped=frozenset({"equalise"}))
+    assert (noise_ratio(ours, wanted) < 0.03, types(result.model)) == (True, {"int8", "int16"})
