@@ -168,6 +168,3 @@ def _multiply_matrices(operation: Compute, x: Array, weights: Array | None) -> A
     left = np.subtract(x, operation.ifm.zero_point, dtype=np.float64)
     right = np.subtract(weights, operation.ifm2.zero_point, dtype=np.float64)
     return np.asarray(left @ right.swapaxes(2, 3)).astype(np.int64)
-
-
-Npu = StreamRunner
