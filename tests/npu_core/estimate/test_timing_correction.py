@@ -10,7 +10,7 @@ from npu_core.estimate.timing_correction import (
     KNOWN_ERROR_PERCENT,
     STREAM_ERROR_PERCENT,
     Timing,
-    calibrate,
+    fit_correction,
     read_timings,
 )
 from npu_core.support.errors import InputError
@@ -22,26 +22,26 @@ def timings(*ratios):
 
 
 def test_the_margin_is_the_worst_underestimate_of_a_model_that_was_left_out():
-    found = calibrate(timings(1, 1, 1.331))
+    found = fit_correction(timings(1, 1, 1.331))
     assert (found.ratio, found.margin, found.error) == pytest.approx((1.1, 0.331, 0.331))
-    assert calibrate(timings(1, 1, 0.25)).error == pytest.approx(1)
+    assert fit_correction(timings(1, 1, 0.25)).error == pytest.approx(1)
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)
 @given(st.lists(st.floats(0.2, 5), min_size=3, max_size=12))
 def test_no_measured_model_is_slower_than_its_calibrated_estimate(ratios):
-    assert calibrate(timings(*ratios)).cycles_scale >= max(ratios) * (1 - 1e-12)
+    assert fit_correction(timings(*ratios)).cycles_scale >= max(ratios) * (1 - 1e-12)
 
 
 def test_repeating_a_timing_does_not_shrink_the_error():
     once = timings(1, 1.2, 1.5)
-    assert calibrate(once * 5) == calibrate(once)
+    assert fit_correction(once * 5) == fit_correction(once)
 
 
 @pytest.mark.parametrize(("given", "message"), [(timings(1, 1) * 2, "at least 3"), (timings(1, 1, 0.001), "the unit")])
 def test_timings_that_cannot_calibrate_are_refused(given, message):
     with pytest.raises(InputError, match=message):
-        calibrate(given)
+        fit_correction(given)
 
 
 def read(text, name="t.csv"):
