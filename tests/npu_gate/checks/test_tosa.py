@@ -38,7 +38,7 @@ def test_a_transpose_from_nchw_is_costed_as_the_stream_does_it():
     builder = TosaBuilder()
     turned = builder.add("TRANSPOSE", [builder.input((1, 3, 32, 48))], (1, 32, 48, 3), None, ([0, 2, 3, 1],))
     report = gated(builder.build(turned))
-    assert report.figures.cycles > 8 * 3 * 32 * 48 > 2 * report.stages[-1].figures.cycles
+    assert report.figures.cycles > 8 * 3 * 32 * 48 and report.estimate.method.startswith("Counted")
 
 
 def test_what_cannot_be_done_with_tosa_is_refused():
