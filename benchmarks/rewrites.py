@@ -5,13 +5,11 @@ from statistics import geometric_mean
 
 from benchmarks._shared import corpus, header, row
 from npu_core.estimate import Goal, Judge
-from npu_core.estimate.stream import estimate_streams
 from npu_core.graph import read_model, write_model
 from npu_core.graph.compare import same_outputs
 from npu_core.graph.edges import drop_float_edges
 from npu_core.schedule.rule_selection import select_rewrites
 from npu_core.target import resolve_target
-from npu_core.vela.compiled import read_compiled
 from tests.support import architectures
 from tests.support.layouts import compare_with_vela
 
@@ -35,8 +33,7 @@ def gains(judge, name, data):
 
     def figures(candidate):
         found = candidate.figures
-        counted = estimate_streams(read_compiled(candidate.build.compiled), judge.target).counted_cycles
-        return found.cycles, counted + found.cpu_cycles, found.sram_bytes, found.flash_bytes
+        return found.cycles, judge.counted_cycles(candidate), found.sram_bytes, found.flash_bytes
 
     ratios = [before / after for before, after in zip(figures(stock), figures(ours), strict=True)]
     largest = sorted(ours.rewrites, key=lambda rewrite: -rewrite.cycles_saved)[:2]

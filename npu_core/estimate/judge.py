@@ -106,7 +106,7 @@ class Judge:
         return replace(after, rewrites=(*before.rewrites, rewrite))
 
     def judge_many(self, requests: Iterable[tuple[bytes, VelaOptions]]) -> list[Candidate | VelaError]:
-        """On all cores, in the order asked. A model that crashes Vela gives its error in place of a candidate."""
+        """Compile on all cores, in the order asked. A model that crashes Vela gives its error as its result."""
 
         def attempt(request: tuple[bytes, VelaOptions]) -> Candidate | VelaError:
             try:

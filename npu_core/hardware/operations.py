@@ -102,7 +102,7 @@ class FeatureMap:
 
 
 class Kernel(NamedTuple):
-    """``height`` and ``width`` count taps, before dilation."""
+    """The geometry of a window. ``height`` and ``width`` count taps, before dilation."""
 
     height: int = 1
     width: int = 1

@@ -12,7 +12,7 @@ _log = logging.getLogger(__name__)
 
 
 class Original:
-    """Raises InputError if the reference kernels cannot load the model."""
+    """The model that rewrites are compared with. Raises InputError if the reference kernels cannot load it."""
 
     def __init__(self, model: bytes) -> None:
         self._graph, self._runner = read_model(model).graph, ReferenceRunner(model)

@@ -255,7 +255,7 @@ class _Unseen(set[tuple[int, int]]):
 
 
 def _batch(tensor: Tensor, depth: int) -> tuple[int, int]:
-    """Vela arranges the rows of a matrix product as an image, square or at most 16 high."""
+    """The width and depth of the image, square or at most 16 high, that Vela makes of a matrix's rows."""
     rows = max(tensor.size // depth, 1)
     least = max(rows // 16, math.ceil(math.sqrt(rows)))
     return next(width for width in range(least, rows + 1) if rows % width == 0), depth

@@ -59,7 +59,7 @@ def _config(target: Target) -> Npu:
 
 
 def mac_cycles(target: Target, output: Shape, kernel: Kernel, depth: int | None) -> float:
-    """For a convolution over `depth` channels, or a depthwise one if that is None; never less than its results take."""
+    """The compute cycles of a convolution over `depth` channels, or of a depthwise one if that is None."""
     config = _config(target)
     microblocks = math.prod(map(ceil_div, output, microblock(config)))
     multiplying = microblocks * kernel_steps(kernel.height, kernel.width, depth) * STEP_CYCLES * config.macs

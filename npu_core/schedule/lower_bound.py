@@ -18,12 +18,14 @@ _IN_PLACE = NPU_UNARY | NPU_BINARY | RESHAPES | {"PRELU", "SOFTMAX", "DEQUANTIZE
 
 @dataclass(frozen=True)
 class LowerBound:
+    """A size that no build's tensors can go below, and why."""
+
     bytes: int
     reason: str
 
 
 def sram_floor(graph: Graph, on_cpu: Collection[Operator] = ()) -> LowerBound:
-    """No build holds its tensors in less. `on_cpu` are the operators that stay on the CPU.
+    """A lower bound on the bytes of any build's tensors. `on_cpu` are the operators that stay on the CPU.
 
     It bounds SRAM where the arena is in SRAM, and DRAM otherwise.
     """

@@ -61,7 +61,7 @@ def select_rewrites(
 
 
 def _apply(rule: Rule, model: Model, judge: Judge, skip: Collection[str] = ()) -> Rewritten | None:
-    """No rule is needed for a correct result, so one that trips over an unusual graph must not end the run."""
+    """Apply a rule. None is needed for a correct result, so one that trips over a graph must not end the run."""
     try:
         return rule.apply(model, judge.target, skip)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

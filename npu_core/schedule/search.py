@@ -123,7 +123,7 @@ def _explore(
     builds = [*ancestors, *(_under_other_options(bases[0], judge, goal) if steps else [])]
     if TILING in skip:
         return builds, ancestors
-    quick = TilingEffort(rehearsals=1, finals=1, steps=parameters.quick_steps, thorough=False)
+    quick = TilingEffort(rounds=1, finals=1, steps=parameters.quick_steps, thorough=False)
     bounds = quick if effort == "quick" else _effort_for(untouched, parameters)
     trials = Trials(PlanRanker(judge, goal, bounds.steps, skip, parameters), bounds)
     _tile(trials, bases, min([*stock, *builds], key=lambda candidate: goal.rank(candidate.figures)))
@@ -132,7 +132,7 @@ def _explore(
 
 
 def frontier_of(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
-    """Those that no other beats on both SRAM and cycles."""
+    """The Pareto front of builds: those that no other beats on both SRAM and cycles."""
     return tuple(pareto_front(candidates, lambda c: (c.figures.sram_bytes, c.figures.cycles)))
 
 
@@ -168,7 +168,7 @@ def _effort_for(untouched: RuleStep, parameters: TilingParameters) -> TilingEffo
     steps = min(round(parameters.base_steps * scale), parameters.most_steps)
     rounds = parameters.round_budget // (steps + untouched.candidate.build.encoded_weight_bytes // 1000)
     rounds = min(max(rounds, parameters.least_rounds), parameters.most_rounds)
-    return TilingEffort(rehearsals=rounds, finals=1 if scale < 1.5 else 2, steps=steps, thorough=True)
+    return TilingEffort(rounds=rounds, finals=1 if scale < 1.5 else 2, steps=steps, thorough=True)
 
 
 def _tile(trials: Trials, bases: Sequence[RuleStep], best: Candidate) -> None:

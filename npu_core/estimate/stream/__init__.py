@@ -19,7 +19,7 @@ from npu_core.vela.compiled import CompiledModel
 
 @dataclass(frozen=True)
 class StreamEstimate:
-    """Of the NPU alone, in one inference."""
+    """The work, traffic and cycles of the NPU alone, in one inference."""
 
     macs: int
     output_values: int
@@ -38,7 +38,7 @@ class StreamEstimate:
 
 
 def estimate_streams(compiled: CompiledModel, target: Target) -> StreamEstimate:
-    """Each Ethos-U operator is taken to run once. The file does not record its memory mode, so the target's is used."""
+    """The counts of a compiled file, if each Ethos-U operator runs once in the target's memory mode."""
     return estimate_programs([decode(call.payload) for call in compiled.calls], target)
 
 

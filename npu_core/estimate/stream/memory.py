@@ -36,7 +36,7 @@ class Memories:
         return timing.write_latency if access.is_write else timing.read_latency
 
     def block_cycles(self, access: Access) -> float:
-        """From asking for one block to having all of it."""
+        """The cycles from asking for one block to having all of it."""
         return self.latency(access) + self._bus_cycles(access, access.block_bytes)
 
     def move(self, accesses: Iterable[Access], start: float) -> float:
@@ -55,13 +55,13 @@ class Memories:
         return self._target.system.timing(memory_of(self._target, access.region))
 
     def _bus_cycles(self, access: Access, size_bytes: int) -> float:
-        """A burst that is cut short takes as long as a whole one."""
+        """The cycles that the bytes occupy the bus. A burst that is cut short takes as long as a whole one."""
         timing = self._timing(access)
         bandwidth = bytes_per_cycle(self._target, memory_of(self._target, access.region))
         return size_bytes * max(timing.burst_length / access.run_bytes, 1) / bandwidth
 
     def _queue_cycles(self, access: Access) -> float:
-        """On U85, a queue has only so many bursts on order, and each takes the memory's latency."""
+        """The cycles that U85's queue needs: it has only so many bursts on order, and each takes the latency."""
         npu, timing = self._target.npu, self._timing(access)
         if npu.family != "u85":
             return 0

@@ -63,7 +63,7 @@ def mixes_channels(operation: Compute) -> bool:
 
 
 def count_macs(operation: Compute) -> int:
-    """As Arm counts them: a pooling's additions and comparisons are included, and 2:4 sparsity halves them."""
+    """The MACs as Arm counts them: a pooling's additions and comparisons too, and half under 2:4 sparsity."""
     if operation.kind in (Kind.ELEMENTWISE, Kind.RESIZE):
         return 0
     depth = operation.ifm.shape.depth if mixes_channels(operation) else 1
@@ -166,7 +166,7 @@ def _operand(config: Npu, operation: Compute, operand: FeatureMap, cautious: boo
 
 
 def compute_accesses(config: Npu, operation: Compute, cautious: bool = False) -> list[Access]:
-    """With `cautious`, the traffic is what Arm's compiler assumes rather than what the registers show.
+    """The memory traffic of one operation. With `cautious`, it is what Arm's compiler assumes.
 
     It takes a block at an edge to read as much as any other, scales to come from the constants even after they were
     copied to SRAM, and on U55 and U65 a broadcast operand to be read once for every output.

@@ -110,7 +110,7 @@ class Convolution:
         return replace(self, weights=self.weights * diagonal, depthwise=False)
 
     def with_channels(self, channels: Array) -> Convolution:
-        """Only these output channels, in this order, which may repeat some."""
+        """The convolution with only these output channels, in this order, which may repeat some."""
         weights, bias = self.weights[channels], self.bias[channels]
         return replace(self, weights=weights, bias=bias, quantisation=self.quantisation.take(channels))
 
@@ -151,7 +151,7 @@ class Convolution:
         return tuple(same_padding(x.shape[1 + axis], self.reach(axis), self.strides[axis]) for axis in (0, 1))
 
     def _padding_used(self, x: Tensor, axis: int) -> Pair:
-        """No more after the image than the last window covers, and no cropping that the stride does anyway."""
+        """An axis's padding, less what no window covers and any cropping that the stride does anyway."""
         size, before = x.shape[1 + axis], self.padding[axis][0]
         after = (self.output_size(size, axis) - 1) * self.strides[axis] + self.reach(axis) - before - size
         return before, 0 if -self.strides[axis] < after < 0 else after

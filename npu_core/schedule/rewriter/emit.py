@@ -33,7 +33,7 @@ class Replacement(Emitter):
         return super()._reshape_to(x, result)
 
     def write_to(self, result: Tensor, final: Tensor) -> list[Operator]:
-        """Where another layer does the last of the work, a RESHAPE follows, which `RewriteContext.apply` removes."""
+        """End the operators in `final`; if it is another layer's, by a RESHAPE that `RewriteContext` removes."""
         if layer_name(result.name) == layer_name(final.name):
             return super().write_to(result, final)
         self._reshape_to(result, final)
@@ -55,5 +55,5 @@ class Replacement(Emitter):
         return self.write_to(result, self.replaced.output)
 
     def edit(self, result: Tensor, detail: str, absorbed: Sequence[Operator] = ()) -> Edit:
-        """`absorbed` are earlier operators whose work is done here too; they stay if anything else needs them."""
+        """The finished edit. `absorbed` operators have their work done here too, and stay only if still needed."""
         return Edit({self.replaced: self.finish(result)} | {operator: [operator] for operator in absorbed}, detail)

@@ -53,7 +53,7 @@ class RewriteContext:
 
 @dataclass(frozen=True)
 class Edit:
-    """Each operator gives way to its replacements. Operators that nothing needs afterwards are dropped."""
+    """A change to a graph: each operator gives way to its replacements, and dead operators are dropped."""
 
     replacements: Mapping[Operator, Sequence[Operator]]
     detail: str
@@ -90,14 +90,14 @@ class Rule(ABC):
         return self._run(model, target, skip, {})
 
     def refusals(self, model: Model, target: Target) -> dict[str, str]:
-        """For each layer that the rule considers and leaves, the reason."""
+        """The reason why the rule leaves each layer that it considers and does not change."""
         reasons: dict[str, str] = {}
         self._run(model, target, (), reasons)
         return reasons
 
     @abstractmethod
     def _edits(self, context: RewriteContext, skip: Collection[str], reasons: dict[str, str]) -> Iterator[Edit]:
-        """Each is made before the next is asked for."""
+        """The rule's edits. Each is applied before the next is asked for."""
 
     def _run(self, model: Model, target: Target, skip: Collection[str], reasons: dict[str, str]) -> Rewritten | None:
         if not any(operator.kind in self.kinds for operator in model.graph.operators):

@@ -18,7 +18,7 @@ _LARGEST_TABLE = 1 << 20
 
 
 def minimise_sum(tables: Sequence[tuple[Sequence[Variable], Array]]) -> dict[Variable, int]:
-    """Each table has an axis for each of its variables, which are distinct."""
+    """The choices that minimise the sum of cost tables, each with an axis for each of its variables."""
     sizes = {
         variable: size for variables, costs in tables for variable, size in zip(variables, costs.shape, strict=True)
     }

@@ -45,7 +45,7 @@ def view_shape(tensor: Tensor, depth: int) -> tuple[int, int, int]:
 
 
 def _in_full_lanes(data: FeatureMap) -> FeatureMap:
-    """Vela itself reshapes elementwise work that is shallower than its lanes."""
+    """The shape that Vela itself gives elementwise work that is shallower than its lanes."""
     return FeatureMap((1, ceil_div(math.prod(data.shape), BRICK_DEPTH), BRICK_DEPTH), Layout.NHWC, data.item_bytes)
 
 
@@ -59,7 +59,7 @@ class Viewable(ABC):
 
     @abstractmethod
     def cycles(self, target: Target, inputs: Sequence[FeatureMap], output: FeatureMap) -> float:
-        """Infinite if it cannot work in these views."""
+        """The estimated cycles in these views, which are infinite if it cannot work in them."""
 
     @abstractmethod
     def emit(self, out: Replacement, inputs: Sequence[Tensor], depth: int) -> Tensor:

@@ -56,7 +56,7 @@ def _concatenation(context: RewriteContext, operator: Operator) -> Edit:
     parts = [_before_reshapes(context, part) for part in operator.inputs]
 
     def steps(plane: tuple[int, int]) -> int:
-        """Of two rows and columns and 8 channels each. A part that is made in this shape is written in place."""
+        """The microblocks that are copied in this plane. A part that is made in its shape needs no copy."""
         width, depth = plane
         copied = [p for p in parts if p.shape[-2:] != plane or p not in context.producers or not context.sole_reader(p)]
         return (

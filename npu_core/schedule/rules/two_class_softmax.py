@@ -60,7 +60,7 @@ def _logistic(operator: Operator, scale: float, wide: bool, pairs: int) -> Repla
 
 
 def _table_agrees(cases: Array, scale: float, wide: bool, wanted: Array) -> bool:
-    """Vela fills its table in double precision, the reference in single."""
+    """Whether Vela's table, filled in double precision, equals the reference's, filled in single."""
     differences = np.clip(cases - cases[:, ::-1], *((-255, 0) if wide else (-128, 127)))
     odds = np.round(256 / (1 + np.exp(-np.clip(differences * scale, -50, 50))))
     return np.array_equal(np.minimum(128 + odds - odds[:, ::-1] if wide else odds, 255), wanted)

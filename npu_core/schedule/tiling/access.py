@@ -14,6 +14,8 @@ Span = tuple[Any, Any]
 
 
 class Fit(NamedTuple):
+    """The span of output that a piece computes along one axis, and the span of input that it needs."""
+
     computed: Span
     """What the piece produces. It covers what was asked for; the rest may be wrong, and is cropped."""
     needed: Span
@@ -21,7 +23,7 @@ class Fit(NamedTuple):
 
 @dataclass(frozen=True)
 class Access:
-    """Each output comes from the input at the same position."""
+    """How an operator reads one axis. By default each output comes from the input at the same position."""
 
     def fit(self, start: Any, stop: Any) -> Fit:
         return Fit((start, stop), (start, stop))

@@ -24,7 +24,7 @@ _FUSED_READERS = NPU_UNARY | {"CONCATENATION", "RESHAPE"}
 
 
 def apply_plan(model: Model, flow: ExecutionOrder, plan: Plan) -> Model:
-    """A model that shares its untouched tensors and operators with `model`, whose main graph is the flow's."""
+    """The tiled model. It shares its untouched tensors and operators with `model`, the source of `flow`."""
     emitter, unpacked = TileEmitter(), set(plan.packed)
     replacements: dict[Operator, list[Operator]] = {}
     for segment in plan.segments:

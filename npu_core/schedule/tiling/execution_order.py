@@ -14,6 +14,8 @@ _View = tuple[Tensor, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class ExecutionOrder:
+    """A graph's nodes in the order in which Vela runs them, and which of them read and write each tensor."""
+
     graph: Graph
     nodes: tuple[Node, ...]
     readers: dict[Tensor, list[int]]
@@ -55,8 +57,10 @@ def execution_order_of(graph: Graph, on_cpu: Collection[Operator] = ()) -> Execu
 def _demanded(
     node: Node, producers: Mapping[Tensor, Operator], readers: Mapping[Tensor, list[Operator]]
 ) -> list[Tensor]:
-    """Vela computes the last of these first. The parts of a concatenation that are written in place go before all, in
-    their own order."""
+    """A node's inputs, of which Vela computes the last first.
+
+    The parts of a concatenation that are written in place go before all others, in their own order.
+    """
 
     def in_place(part: Tensor) -> bool:
         return len(readers[part]) == 1 and part in producers and producers[part].kind not in _ONLY_MOVE_DATA

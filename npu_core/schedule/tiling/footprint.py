@@ -199,7 +199,7 @@ class _Walk:
             self._add_copies(row_bytes * sizes[ROWS] * kept, kept)
 
     def _add_buffer(self, position: int, rows: Array, row_bytes: Array, linked: bool) -> None:
-        """A piece that lives only within its tile."""
+        """Count the memory of a piece that lives only within its tile."""
         flow, choices, node = self.flow, self.choices, self.flow.nodes[position]
         output, until, size = node.output, flow.readers[node.output][-1], rows * row_bytes
         reader = flow.nodes[until]
@@ -249,7 +249,7 @@ class _Walk:
         return size
 
     def _rolling_rows(self, reader: int) -> int:
-        """Vela's buffer holds twice the rows that the reader needs for one stripe of the node after it."""
+        """The rows of a cascade's buffer: twice what the reader needs for one stripe of the node after it."""
         nodes = self.flow.nodes
         rows, after = nodes[reader].accesses[ROWS], nodes[min(reader + 1, len(nodes) - 1)].accesses[:1]
         stripe = after[0].stride if after and isinstance(after[0], Sliding) and reader < self.last else 1

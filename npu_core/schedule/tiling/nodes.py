@@ -52,6 +52,8 @@ class Read:
 
 @dataclass(frozen=True, eq=False)
 class Node:
+    """An operator, with how each part of its output depends on its inputs."""
+
     operator: Operator
     reads: tuple[Read, ...]
     accesses: tuple[Access, ...] = ()
@@ -207,7 +209,7 @@ def _concatenation(operator: Operator) -> Node | None:
 
 
 def _reshape(operator: Operator) -> Node | None:
-    """Only reshapes that keep rows together: each row is regrouped, split in several, or joined with its neighbours."""
+    """The node of a RESHAPE that keeps rows together: regrouped, split in several, or joined with neighbours."""
     x, y = operator.inputs[0], operator.output
     before, after = extents(x), extents(y)
     if x.shape[:-3] not in ((), (1,)) or y.shape[:-3] not in ((), (1,)) or 1 in (before[ROWS], after[ROWS]):

@@ -21,7 +21,7 @@ UPSAMPLERS = RESIZES | {"TRANSPOSE_CONV"}
 
 @dataclass(frozen=True)
 class Piece:
-    """`tensor` holds `region` of the tensor `of`."""
+    """A part of a tensor: `tensor` holds `region` of the tensor `of`."""
 
     of: Tensor
     tensor: Tensor
@@ -46,7 +46,7 @@ class TileEmitter:
         self._constants: dict[object, Tensor] = {}
 
     def cut(self, piece: Piece, region: Region) -> Piece:
-        """Free: Vela hands the slice to whatever reads it."""
+        """Slice a piece, which is free, as Vela hands the slice to whatever reads it."""
         if region == piece.region:
             return piece
         begin = [start - origin for (start, _), (origin, _) in zip(region, piece.region, strict=True)]
@@ -62,7 +62,7 @@ class TileEmitter:
         return part
 
     def copy(self, piece: Piece, after: Sequence[Piece] = ()) -> Piece:
-        """As max(x, least value), which Vela keeps where it is; it would drop or postpone a plain copy.
+        """Copy a piece as max(x, least value), which Vela keeps where it is; it would move or drop a plain copy.
 
         The least value is worked out from one element of each of `after`. That makes Vela compute those first, in
         their order, and store them without padding, as it does any tensor of which only some columns are read.
@@ -90,7 +90,7 @@ class TileEmitter:
         return self.join([self.copy(part, () if index else parts) for index, part in enumerate(parts)], axis)
 
     def join(self, parts: Sequence[Piece], axis: int, late: int = 0) -> Piece:
-        """Vela computes the parts in their order, except the first `late`, which it copies in after the others."""
+        """Concatenate pieces. Vela computes them in order, but copies the first `late` in after the others."""
         if len(parts) == 1:
             return parts[0]
         placed = [
@@ -131,7 +131,7 @@ class TileEmitter:
         return Piece(node.output, output, region)
 
     def _stride(self, node: Node, x: Tensor, region: Region) -> Piece:
-        """Straight from the tensor that `x` was cut from, since Vela would copy a slice of a slice."""
+        """A strided slice of the tensor that `x` was cut from, since Vela would copy a slice of a slice."""
         source, begin = self._cuts.get(x, (x, [0] * len(x.shape)))
         end = [start + size for start, size in zip(begin, x.shape, strict=True)]
         bounds = map(self._integers, (begin, end, [1, *steps_of(node.operator)][-len(begin) :]))

@@ -89,7 +89,7 @@ class Planner:
         self._corrections = Corrections(np.array(errors), self.parameters)
 
     def frontier(self) -> list[Estimate]:
-        """By rising memory and falling cost."""
+        """The plans that no other beats, by rising memory and falling cost."""
         found = self._solve(frozenset())
         least_saving = self.parameters.packing_share * found[0].peak_bytes
         wasteful = frozenset(tensor for tensor in self.flow.writers if self._saving(tensor) >= least_saving)
@@ -129,7 +129,7 @@ class Planner:
         return int(piece_bytes(tensor, extents(tensor), tensor not in self.costs.unpadded and tensor not in packed))
 
     def options(self, packed: frozenset[Tensor]) -> list[SegmentOptions]:
-        """By last node, with the whole tensors in `packed` stored without padding."""
+        """The options of the segments that end at each node, with the tensors in `packed` stored unpadded."""
         across = self._across(packed)
         return [self._options(last, across, packed) for last in range(len(self.flow.nodes))]
 
@@ -142,7 +142,7 @@ class Planner:
         return across
 
     def _uniform_ways(self, last: int, hot: int) -> ParetoSet:
-        """`hot` is the latest node that needs more than the inputs do anyway. Tiles gain nothing without one."""
+        """The uniform tilings that end at `last`, if that is near `hot`, the last node that needs much memory."""
         parameters, node = self.parameters, self.flow.nodes[last]
         near = last - hot < parameters.longest_tail
         packing = near and self._has_waste(max(last - parameters.longest_segment // 2, 0), last)
@@ -198,7 +198,7 @@ class Planner:
         return found
 
     def _cheapest(self, options: SegmentOptions, last: int, limits: Array) -> tuple[Array, Array]:
-        """By a segment's length and by limit, the cheapest entry that fits and its cost, which is infinite if none."""
+        """The cheapest entry that fits and its cost, infinite if none does, by segment length and by limit."""
         # Each entry stands twice: with the charge for crowding, and without it under a higher limit.
         cost = np.append(options.cost + self.crowding_cycles, options.cost)
         needs = np.append(options.peak_bytes, options.peak_bytes / self.parameters.crowded_share)

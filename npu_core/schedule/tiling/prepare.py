@@ -19,7 +19,7 @@ from npu_core.support.integers import ceil_div
 
 
 def order_operands(model: Model) -> Model:
-    """Vela computes an operator's last operand first, and cascades only into its first.
+    """Order operands for Vela, which computes the last one first, and cascades only into the first one.
 
     So the longer branch goes last, and nothing waits in memory for it; unless the shorter is part of it, as in a
     residual block. Operators keep their places in the list.

@@ -58,7 +58,7 @@ class PlanRanker:
         return self.variants[-1]
 
     def key(self, figures: Figures) -> Key:
-        """Like the goal's rank, but only what tiling trades."""
+        """A sort key like the goal's rank, but of only the figures that tiling trades."""
         objective, limits = float(self.goal.objective(figures)), self.goal.limits
         if self.goal.minimise == "sram" and limits.cycles is None and limits.latency_ms is None:
             objective *= figures.cycles**self.parameters.cycles_worth_in_sram
@@ -165,7 +165,7 @@ def _peak_layers(proposal: Proposal) -> list[tuple[str, tuple[int, ...]]]:
 
 
 def _sum_rows(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
-    """Where a global average's input is a large share of the peak, or would be of a lower one."""
+    """Sum by rows each global average whose input is a large share of the peak, or would be of a lower one."""
     least_bytes = variant.planner.parameters.large_average_share * estimate.peak_bytes
     large = (n for n in variant.flow.nodes if any(variant.planner.size(x) >= least_bytes for x in n.sources))
     others = {operator.layer for operator in variant.model.graph.operators} - {node.operator.layer for node in large}

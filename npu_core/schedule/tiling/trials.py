@@ -1,7 +1,7 @@
 """Sends the most promising plans to Vela, a pair at a time, and plans again from what comes back.
 
-Placing a tiled graph's tensors can take Vela twenty times as long as scheduling it. Plans are therefore rehearsed with
-its trivial allocator, which gives the same cycles and the same live bytes, and only the best are compiled in earnest.
+Placing a tiled graph's tensors can take Vela twenty times as long as scheduling it. Plans are therefore first compiled
+with its trivial allocator, which gives the same cycles and the same live bytes, and only the best are finished.
 """
 
 import copy
@@ -24,7 +24,7 @@ _log = logging.getLogger(__name__)
 class TilingEffort:
     """Bounds the search by counts, so that its result does not depend on the machine."""
 
-    rehearsals: int
+    rounds: int
     """The rounds of compilations without allocation, two to a round, before the best plans are finished."""
     finals: int
     """The further short passes of both kinds that may follow."""
@@ -54,7 +54,7 @@ class Trials:
         self.notes: list[str] = []
         self._in_sram = self.judge.target.system.arena == "Sram"
         self._tried: set[object] = set()
-        self._rehearsed: dict[_Trial, Figures] = {}
+        self._unallocated: dict[_Trial, Figures] = {}
         self._gaps: dict[_Trial, int] = {}
         self._finished: set[_Trial] = set()
         self._allocated_steps = 0
@@ -64,7 +64,7 @@ class Trials:
         if self.effort.thorough:
             self.ranker.refine()
             self.ranker.tune_step_prices()
-        for rounds in (self.effort.rehearsals, *[2] * self.effort.finals):
+        for rounds in (self.effort.rounds, *[2] * self.effort.finals):
             for turn in range(rounds):
                 bar = min([self._bar(best), *map(self._promise, self._waiting())])
                 if not self._compile_without_allocation(self._proposals(bar, turn)):
@@ -104,7 +104,7 @@ class Trials:
 
     def _hope(self, trial: _Trial) -> Key:
         """How well the trial serves the goal if the allocator leaves no gaps."""
-        return self.ranker.key(self._rehearsed[trial])
+        return self.ranker.key(self._unallocated[trial])
 
     def trial(self, variant: GraphVariant, estimate: Estimate) -> _Trial:
         model = variant.build(estimate)
@@ -121,15 +121,15 @@ class Trials:
             figures = result.figures
             _log.info("Tiled: %s bytes of SRAM, %s cycles", f"{figures.sram_bytes:,}", f"{figures.cycles:,}")
             self.candidates.append(trial.variant.describe(trial.estimate, result))
-            if trial in self._rehearsed:
-                trial.variant.gap_bytes += max(figures.tensor_bytes - self._rehearsed[trial].tensor_bytes, 0) // 2
+            if trial in self._unallocated:
+                trial.variant.gap_bytes += max(figures.tensor_bytes - self._unallocated[trial].tensor_bytes, 0) // 2
 
     def _waiting(self) -> list[_Trial]:
-        return [trial for trial in self._rehearsed if trial not in self._finished]
+        return [trial for trial in self._unallocated if trial not in self._finished]
 
     def _promise(self, trial: _Trial) -> Key:
         """How well the trial serves the goal with the gaps that the allocator is likely to leave."""
-        figures, gaps = self._rehearsed[trial], round(self._gaps[trial] * self.parameters.surviving_gap_share)
+        figures, gaps = self._unallocated[trial], round(self._gaps[trial] * self.parameters.surviving_gap_share)
         return self.ranker.key(trial.variant.with_tensor_bytes(figures, figures.tensor_bytes + gaps))
 
     def _proposals(self, bar: Key, turn: int) -> list[_Trial]:
@@ -145,25 +145,25 @@ class Trials:
         return [self.trial(proposal.variant, proposal.estimate) for proposal in found]
 
     def _with_more_room(self) -> list[_Trial]:
-        """A plan that is a little too slow may only lack room for its weight buffers."""
-        goal, known = self.ranker.goal, [*self._rehearsed.values(), *(c.figures for c in self.candidates)]
+        """Trials of a plan that is a little too slow, with more room for its weight buffers."""
+        goal, known = self.ranker.goal, [*self._unallocated.values(), *(c.figures for c in self.candidates)]
         fitting = min((figures.tensor_bytes for figures in known if goal.fits(figures)), default=None)
         missed = [
             t
             for t in self._waiting()
-            if 0 < goal.excess(self._rehearsed[t]) < self.parameters.near_miss and t.arena_bytes
+            if 0 < goal.excess(self._unallocated[t]) < self.parameters.near_miss and t.arena_bytes
         ]
-        missed = [t for t in missed if fitting is None or self._rehearsed[t].tensor_bytes < 0.98 * fitting]
+        missed = [t for t in missed if fitting is None or self._unallocated[t].tensor_bytes < 0.98 * fitting]
         if goal.minimise != "sram" or not missed:
             return []
-        trial = min(missed, key=lambda t: goal.excess(self._rehearsed[t]))
+        trial = min(missed, key=lambda t: goal.excess(self._unallocated[t]))
         self._finished.add(trial)
-        least = self._rehearsed[trial].tensor_bytes
+        least = self._unallocated[trial].tensor_bytes
         room = min((fitting or 2 * least) - least, least // 6)
         return [replace(trial, arena_bytes=least + room * share // 4) for share in (1, 3)] if room > least // 50 else []
 
     def _with_less_room(self) -> list[_Trial]:
-        """Vela fills the room that it is given with buffers, which makes a crowded plan harder still to place."""
+        """Trials of the best plan with less room, since Vela fills all that it is given with buffers."""
         trial = min(self._waiting(), key=self._promise, default=None)
         if trial is None or not trial.arena_bytes:
             return []
@@ -182,7 +182,7 @@ class Trials:
                 live = max(step.sram_bytes for step in result.build.steps)
                 self._gaps[trial] = first_fit_bytes([a for a in result.build.allocations if a.memory == "Sram"]) - live
                 figures = trial.variant.with_tensor_bytes(figures, live)
-            self._rehearsed[trial] = figures
+            self._unallocated[trial] = figures
             _log.info(
                 "Tried tiles: about %s bytes of SRAM, %s cycles", f"{figures.sram_bytes:,}", f"{figures.cycles:,}"
             )

@@ -109,7 +109,7 @@ def check_shape(shape: Shape) -> None:
 
 
 def stream_orders(shape: Shape, layout: WeightLayout) -> list[Indices]:
-    """For each stream, the index into the flattened OHWI volume of each of its weights, or PADDING."""
+    """The order of each stream: an index into the flattened OHWI volume, or PADDING, for each of its weights."""
     check_shape(shape)
     if layout.depthwise and shape[3] != 1:
         raise InputError(f"Depthwise weights have shape (channels, height, width, 1), not {shape}.")

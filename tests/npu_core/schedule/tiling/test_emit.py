@@ -92,7 +92,7 @@ def test_a_packed_tiling_takes_narrow_tensors_out_of_bricks():
     assert packed < padded / 2
 
 
-def test_a_graded_output_is_allocated_after_its_last_part():
+def test_the_output_of_nonuniform_tiles_is_allocated_after_its_last_part():
     model = residual_blocks(1)
     tiled = tiled_whole(model, *(Tiling((12, width, 4)) for width in (6, 4, 2)), axis=1)
     build = Judge(resolve_target("ethos-u55-256")).judge(write_model(tiled)).build
