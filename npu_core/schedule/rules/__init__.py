@@ -22,7 +22,6 @@ from npu_core.schedule.rules import (
     separable_maximum,
     skipped_rows,
     split_channels,
-    static_shapes,
     subpixel_convolution,
     tiled_upsampling,
     transposes,
@@ -33,7 +32,6 @@ from npu_core.schedule.rules import (
 
 RULES: tuple[Rule, ...] = (
     # First what lets the others see the graph plainly,
-    static_shapes.RULE,
     transposes.RULE,
     tiled_upsampling.RULE,
     late_resize.RULE,
