@@ -15,10 +15,9 @@ from npu_core.schedule.rule_selection import RuleStep, select_rewrites
 from npu_core.schedule.rules import RULES
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
-from npu_core.schedule.tiling.planner import Estimate
 from npu_core.schedule.tiling.ranker import PREPARATION_NAMES, PlanRanker
+from npu_core.schedule.tiling.sampling import plans_for_cache, sample_frontier
 from npu_core.schedule.tiling.trials import TilingEffort, Trials
-from npu_core.schedule.tiling.variant import GraphVariant
 from npu_core.support.errors import InputError
 from npu_core.support.pareto import pareto_front
 from npu_core.vela import VelaError, VelaOptions
@@ -191,20 +190,9 @@ def _tile(trials: Trials, bases: Sequence[RuleStep], best: Candidate) -> None:
         trials.run(best.figures)
     elif trials.effort.thorough:
         variant = ranker.add(plain.model, plain.candidate)
-        trials.finish(
-            [trials.trial(variant, estimate) for estimate in sample_frontier(variant) if estimate.plan.segments]
-        )
-
-
-def sample_frontier(variant: GraphVariant) -> list[Estimate]:
-    """A few modest plans, so that the frontier shows what a little time would buy where memory is ample.
-
-    With the arena in DRAM, tiles that fit the cache may also be faster.
-    """
-    parameters = variant.planner.parameters
-    modest = [e for e in variant.estimates if e.steps - variant.untiled_steps <= parameters.sampled_steps]
-    fastest = variant.estimates[-1].cycles
-    picks = (
-        next((e for e in modest if e.cycles <= fastest * slowdown), None) for slowdown in parameters.sampled_slowdowns
-    )
-    return list({id(estimate): estimate for estimate in picks if estimate}.values())
+        picks = [(variant, estimate) for estimate in sample_frontier(variant)]
+        cache_bytes = judge.permitted(VelaOptions()).arena_cache_bytes or judge.target.system.cache_bytes
+        if not in_sram and cache_bytes and ample.tensor_bytes > cache_bytes:
+            fastest = variant if bases[0] is plain else ranker.add(bases[0].model, bases[0].candidate)
+            picks += [(fastest, estimate) for estimate in plans_for_cache(fastest, cache_bytes)]
+        trials.finish([trials.trial(*pick) for pick in dict.fromkeys(picks)])

@@ -112,6 +112,8 @@ class TilingParameters:
     sampled_slowdowns: tuple[float, ...] = (1.1, 1.6)
     sampled_steps: int = 300
     """Where memory is ample, plans this much slower and at most this much longer are compiled for the frontier."""
+    cache_ratios: tuple[float, ...] = (1.0, 1.6, 2.5)
+    """With the arena in DRAM, the plans that need these multiples of the SRAM cache are tried for speed."""
 
 
 DEFAULT_PARAMETERS = TilingParameters()

@@ -210,6 +210,17 @@ def test_with_the_arena_in_dram_tiles_meet_a_dram_budget():
     assert goal.fits(search(MODEL, judge, goal, effort="quick").chosen.figures)
 
 
+def test_with_the_arena_in_dram_tiles_that_fit_the_cache_save_cycles():
+    b = GraphBuilder()
+    x = b.conv(b.input((1, 48, 48, 3)), 32)
+    for _ in range(2):
+        x = b.binary("ADD", x, b.depthwise(x))
+    judge = Judge(resolve_target("ethos-u65-256"), base=VelaOptions(arena_cache_bytes=40_000))
+    found = search(b.build(b.conv(x, 4, stride=2)), judge, Goal())
+    assert "tiling" in names_of(found.chosen)
+    assert found.speedup.confirmed > 1.1
+
+
 @pytest.mark.integration
 @pytest.mark.parametrize("name", [*ARCHITECTURES, "mlperf_resnet8_int8"])
 def test_whole_networks_shrink_and_give_the_same_outputs_on_the_npu(name, judge):
