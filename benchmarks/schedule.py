@@ -1,6 +1,6 @@
 """The search beside the best of stock Vela's options, on the corpus.
 
-python -m benchmarks.schedule [sram] [cycles] [targets] [networks]
+python -m benchmarks.schedule [sram] [sram-free] [cycles] [others] [boards] [targets] [networks] [large]
 """
 
 import argparse
@@ -31,6 +31,14 @@ MODELS = (
     "nxp_selfie_segmenter",
     "nxp_pose_landmark_lite",
 )
+CYCLE_MODELS = tuple("yolov8n_192" if name == "nxp_iris_landmark" else name for name in MODELS)
+"""Nearly all of Vela's figure for the iris model is its overstated PRELU."""
+OTHER_MODELS = ("mcunet_vww", "movenet_lightning", "deeplabv3_mnv2_dm05_uint8", "nxp_pose_detection")
+"""The planner was not tuned on these."""
+BOARDS = ("himax-we2", "nxp-imx93", "ethos-u85-256")
+GOALS = {"sram": ("sram", 2.0), "sram-free": ("sram", 1.0), "cycles": ("cycles", 1.1)}
+"""The figure to minimise, and the limit on the other one as a multiple of that of Vela's best build."""
+ALLOWANCE = 8192
 DEFAULT_SYSTEM = ("ethos-u55-256", "Shared_Sram")
 OTHER_SYSTEMS = (
     ("ethos-u55-64", "Shared_Sram"),
@@ -53,49 +61,83 @@ def load(name):
     return write_model(model)
 
 
-def compare(model, objective, system=DEFAULT_SYSTEM):
-    """SRAM within twice the cycles of Vela's smallest build, or cycles within 1.1 times the SRAM of its fastest."""
-    target, mode = system
+def compare(model, goal, system=DEFAULT_SYSTEM):
+    """Vela's best build for one of `GOALS`, the report of `npu-gate run`, and its timing."""
+    (target, mode), (objective, slack) = system, GOALS[goal]
     judge = Judge(resolve_target(target, memory_mode=mode))
     stock = judge.stock(model, Goal(minimise=objective))[0].figures
-    limit = ("--max-cycles", 2 * stock.cycles) if objective == "sram" else ("--max-sram", stock.sram_bytes * 11 // 10)
+    if objective == "sram":
+        limit = "--max-cycles", int(slack * stock.cycles) + ALLOWANCE
+    else:
+        limit = (
+            "--max-sram",
+            min(int(slack * stock.tensor_bytes) + ALLOWANCE, judge.target.capacities.sram_bytes or 2**40),
+        )
+    limit = limit if judge.target.system.arena == "Sram" else ()
     with tempfile.TemporaryDirectory() as folder:
         given, out = Path(folder, "given.tflite"), Path(folder, "out")
         given.write_bytes(model)
-        options = ("--target", target, "--memory-mode", mode, "--minimise", objective, *limit)
+        options = ("--target", target, *(("--memory-mode", mode) if mode else ()), "--minimise", objective, *limit)
         timing = timed(BIN / "npu-gate", "run", given, "--out", out, *options)
-        if timing.status:
+        if not (out / "report.json").exists():
             raise SystemExit(timing.said)
-        ours = json.loads((out / "report.json").read_text())["figures"]
-    return stock, ours, timing
+        return stock, json.loads((out / "report.json").read_text()), timing
 
 
-def table(models, objective):
-    figure, other = ("sram_bytes", "cycles") if objective == "sram" else ("cycles", "sram_bytes")
+def gain(goal, stock, report):
+    """In the tensors' SRAM, or in cycles by the smaller of Vela's estimate and the count of the stream."""
+    if GOALS[goal][0] == "sram":
+        return (stock.sram_bytes - stock.reserve_bytes) / (
+            report["figures"]["sram_bytes"] - report["memory"]["reserve_bytes"]
+        )
+    return report["schedule"]["speedup"]["confirmed"]
+
+
+def table(models, goal):
+    figure, other = ("cycles", "sram_bytes") if goal == "cycles" else ("sram_bytes", "cycles")
     header("Model", f"Vela's {figure}", "Ours", "Gain", f"{other}, times", "Flash, times", "CPU s", "Wall s", "MB")
     gains = []
     for name, model in models:
-        stock, ours, timing = compare(model, objective)
-        gains.append(getattr(stock, figure) / ours[figure])
+        stock, report, timing = compare(model, goal)
+        ours = report["figures"]
+        gains.append(gain(goal, stock, report))
         prices = (f"{ours[key] / getattr(stock, key):.2f}" for key in (other, "flash_bytes"))
         costs = (f"{value:.0f}" for value in (timing.cpu_s, timing.wall_s, timing.peak_mb))
         row(name, f"{getattr(stock, figure):,}", f"{ours[figure]:,}", f"{gains[-1]:.2f}", *prices, *costs)
-    print(f"\nGeometric mean: {geometric_mean(gains):.2f}\n")
+    print(f"\n{goal}, geometric mean: {geometric_mean(gains):.2f}\n")
+
+
+def corpus_table(names, goal):
+    table(((name, load(name)) for name in names), goal)
+
+
+def boards():
+    """Each board in its own memory mode: SRAM at no cost in cycles where the arena is in SRAM, and otherwise cycles."""
+    goals = {name: "sram-free" if resolve_target(name).system.arena == "Sram" else "cycles" for name in BOARDS}
+    header("Model", *(f"{name}, {goal}" for name, goal in goals.items()))
+    for model in MODELS:
+        results = ((goal, compare(load(model), goal, (name, None))) for name, goal in goals.items())
+        row(model, *(f"{gain(goal, stock, report):.2f}" for goal, (stock, report, _) in results))
+    print()
 
 
 def targets():
     header("Target", "Memory mode", "Figure", *FEW_MODELS)
-    for objective, key, systems in (("sram", "sram_bytes", OTHER_SYSTEMS), ("cycles", "cycles", DEDICATED_SYSTEMS)):
+    for objective, systems in (("sram", OTHER_SYSTEMS), ("cycles", DEDICATED_SYSTEMS)):
         for system in systems:
             results = (compare(load(name), objective, system) for name in FEW_MODELS)
-            row(*system, objective, *(f"{getattr(stock, key) / ours[key]:.2f}" for stock, ours, _ in results))
+            row(*system, objective, *(f"{gain(objective, stock, report):.2f}" for stock, report, _ in results))
     print()
 
 
 def main():
     parts = {
-        "sram": lambda: table(((name, load(name)) for name in MODELS), "sram"),
-        "cycles": lambda: table(((name, load(name)) for name in MODELS), "cycles"),
+        "sram": lambda: corpus_table(MODELS, "sram"),
+        "sram-free": lambda: corpus_table(MODELS, "sram-free"),
+        "cycles": lambda: corpus_table(CYCLE_MODELS, "cycles"),
+        "others": lambda: [corpus_table(OTHER_MODELS, goal) for goal in GOALS],
+        "boards": boards,
+        "large": lambda: table([("YOLO-style, 640 × 640", architectures.yolo(640, 16, 80))], "sram"),
         "networks": lambda: table(((name, build()) for name, build in NETWORKS.items()), "sram"),
         "targets": targets,
     }

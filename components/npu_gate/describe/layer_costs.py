@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from npu_core.estimate.cpu import cpu_cycles, operator_macs
+from npu_core.estimate.cpu import cpu_cycles
+from npu_core.estimate.cpu_work import operator_macs
 from npu_core.estimate.subgraphs import SubgraphProfile
 from npu_core.graph import Graph, Model, Operator, layer_name
 from npu_core.graph.operators import MOVES, RESHAPES, WEIGHTED, operands_of
