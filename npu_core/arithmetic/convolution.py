@@ -19,7 +19,7 @@ class Convolution:
     """Sums (x − zero point) × weights under each window, and applies the requantiser if there is one.
 
     Weights are OHWI, less their zero point. Depthwise weights are (channels, height, width, 1), where the channels are
-    a multiple of the input's. The result may be a view that is not contiguous. Threads may share an instance.
+    a multiple of the input's. Threads may share an instance.
     """
 
     def __init__(
@@ -99,10 +99,11 @@ class _Compiled:
     def __init__(
         self, weights: NDArray[Any], window: Window, zero_point: int, scaler: Requantiser | None, depthwise: bool
     ) -> None:
-        from npu_core.arithmetic.kernel import LANES, PARAMETERS, host_kernel
+        from npu_core.arithmetic.kernel import LANES, NUDGES, WORDS, Scaling, host_kernel
 
         self.requantises = scaler is not None
-        self._kernel, self._lanes = host_kernel(depthwise, self.requantises), LANES
+        scaling = Scaling.NONE if scaler is None else Scaling.HIGH_WORD if np.min(scaler.shift) >= 32 else Scaling.ANY
+        self._kernel, self._lanes = host_kernel(depthwise, scaling), LANES
         self._window, self._zero_point = window, zero_point
         self._dtype = np.dtype(scaler.dtype if scaler else np.int32)
         self._channels, height, width, inputs = weights.shape
@@ -125,10 +126,18 @@ class _Compiled:
             values["positive"], values["negative"] = nudges(scaler.shift, scaler.rounding, scaler.first_shift)
             values |= {"multiplier": scaler.multiplier, "shift": scaler.shift, "zero_point": scaler.zero_point}
             values |= {"low": scaler.low - scaler.zero_point, "high": scaler.high - scaler.zero_point}
-        table = np.zeros((len(PARAMETERS), self._groups * LANES), np.int64)
-        for name, value in values.items():
-            table[PARAMETERS.index(name), : self._channels] = value
-        self._parameters = table.reshape(-1, self._groups, LANES).transpose(1, 0, 2).copy()
+        self._words = self._table(values, WORDS).astype(np.int32, order="C")
+        self._nudges = self._table(values, NUDGES).reshape(-1, LANES // 2, 2).swapaxes(1, 2).copy()
+        self._constants = [array.ctypes.data for array in (self._offsets, self._weights, self._words, self._nudges)]
+        self._batch_origins = np.zeros(0, np.int64)
+
+    def _table(self, values: dict[str, Any], names: tuple[str, ...]) -> NDArray[np.int64]:
+        """The named parameters, by group, name and lane."""
+        table = np.zeros((len(names), self._groups * self._lanes), np.int64)
+        for row, name in zip(table, names, strict=True):
+            row[: self._channels] = values.get(name, 0)
+            row[self._channels :] = row[0]
+        return table.reshape(len(names), self._groups, self._lanes).swapaxes(0, 1)
 
     def _cells(self, counts: tuple[int, int], steps: tuple[int, int]) -> NDArray[np.int64]:
         """Where each cell of a grid starts in a padded image."""
@@ -142,11 +151,13 @@ class _Compiled:
         image = np.empty(samples * size + self._lanes, np.int16)  # The last vector may reach past the last channel.
         self._window.pad(x, self._zero_point, image[: samples * size].reshape(samples, height, width, self._depth))
 
-        pixels, tile = samples * len(self._origins), self._kernel.tile_pixels
-        tiles = ceil_div(pixels, tile)
-        origins = np.zeros(tiles * tile, np.int64)
-        np.add.outer(np.arange(samples) * size, self._origins, out=origins[:pixels].reshape(samples, -1))
-        out = np.empty((tiles * tile, self._groups * self._lanes), self._dtype)
-        arrays = (image, origins, self._offsets, self._weights, self._parameters, out)
-        self._kernel.run(*(array.ctypes.data for array in arrays), tiles, self._groups, len(self._offsets))
-        return out[:pixels].reshape(samples, *self._window.output, -1)[..., : self._channels]
+        pixels, tile, channels = samples * len(self._origins), self._kernel.tile_pixels, self._channels
+        tiles, origins = ceil_div(pixels, tile), self._batch_origins
+        if len(origins) != pixels + tile:  # batches are nearly always of one size
+            origins = np.zeros(pixels + tile, np.int64)
+            np.add.outer(np.arange(samples) * size, self._origins, out=origins[:pixels].reshape(samples, -1))
+            self._batch_origins = origins
+        out = np.empty(tiles * tile * channels + self._lanes, self._dtype)
+        addresses = (image.ctypes.data, origins.ctypes.data, *self._constants, out.ctypes.data)
+        self._kernel.code.run(*addresses, tiles, self._groups, len(self._offsets), channels)
+        return out[: pixels * channels].reshape(samples, *self._window.output, channels)

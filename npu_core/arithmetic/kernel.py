@@ -1,8 +1,6 @@
-"""The one compiled loop: 16-bit products summed into 32 bits over a window, and optionally requantised to bytes.
+"""The compiled loop of convolutions: 16-bit products summed into 32 bits, and optionally requantised to bytes.
 
-It is built with llvmlite, numba's own back end, because numba neither keeps a tile of accumulators in vector registers
-nor starts in a fraction of a second. The code is portable vector arithmetic, which LLVM fits to the processor. For
-every pixel and every group of LANES output channels it computes
+For every pixel and every group of LANES output channels it computes
 
     accumulator = start + Σ over steps of  image[origin of pixel + offset of step] · weights[group, step]
 
@@ -11,158 +9,143 @@ where a step takes two neighbouring input channels, or in a depthwise convolutio
 
 from __future__ import annotations
 
-import ctypes
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import enum
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
+
+from npu_core.arithmetic.codegen import COMPILING, I8, I16, I32, I64, FunctionWriter, MachineCode, host
 
 LANES = 16
-# The rows of the int64 parameters of each group of channels.
-PARAMETERS = ("start", "multiplier", "positive", "negative", "shift", "low", "high", "zero_point")
+WORDS = ("start", "multiplier", "shift", "low", "high", "zero_point")
+"""The rows of 32-bit parameters that each group of channels has."""
+NUDGES = ("positive", "negative")
+"""Its rows of 64-bit parameters, in which the even channels come before the odd ones."""
 
-_I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_ADDRESSES = ("image", "origins", "offsets", "weights", "parameters", "out")
-_COUNTS = ("tiles", "groups", "steps")
-_COMPILING = threading.Lock()
+_ADDRESSES = ("image", "origins", "offsets", "weights", "words", "nudges", "out")
+_COUNTS = ("tiles", "groups", "steps", "channels")
+
+
+class Scaling(enum.Enum):
+    """What becomes of the accumulators."""
+
+    NONE = "they are stored"
+    ANY = "they are requantised"
+    HIGH_WORD = "they are requantised with shifts of 32 or more, so only the high word of each product matters"
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """The machine code of one variant of the loop.
+    """One variant of the loop. Its `origins` and `out` must cover whole tiles, and `out` a group more."""
 
-    `run` takes the addresses, then the counts, and releases the GIL. `origins` and `out` cover whole tiles.
-    """
-
-    run: Callable[..., None]
+    code: MachineCode
     tile_pixels: int
-    engine: Any  # owns the machine code
 
 
 def _lanes(element: Any, count: int = LANES) -> Any:
     return ir.VectorType(element, count)
 
 
-class _Writer:
-    """Writes the loop in LLVM's intermediate representation."""
+_HALF = _lanes(I64, LANES // 2)
 
-    def __init__(self, module: Any, depthwise: bool, requantise: bool, tile_pixels: int) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [_I8.as_pointer()] * len(_ADDRESSES) + [_I64] * len(_COUNTS))
-        function = ir.Function(module, signature, "convolve")
-        self.arguments = dict(zip(_ADDRESSES + _COUNTS, function.args, strict=True))
-        self.code = ir.IRBuilder(function.append_basic_block())
-        self.depthwise, self.requantise, self.tile_pixels = depthwise, requantise, tile_pixels
+
+class _Writer(FunctionWriter):
+    def __init__(self, depthwise: bool, scaling: Scaling, tile_pixels: int) -> None:
+        super().__init__(_ADDRESSES, _COUNTS)
+        self.depthwise, self.scaling, self.tile_pixels = depthwise, scaling, tile_pixels
 
     def write(self) -> None:
         code, given = self.code, self.arguments
-        with self._loop(given["tiles"]) as (tile, _), self._loop(given["groups"]) as (group, _):
+        with self.loop(given["tiles"]) as (tile, _), self.loop(given["groups"]) as (turn, _):
+            # The last group may reach into the next pixel, so it goes first and is written over.
+            group = code.sub(code.sub(given["groups"], I64(1)), turn)
             pixels = [self._index(tile, self.tile_pixels, row) for row in range(self.tile_pixels)]
-            image = self._address(given["image"], _lanes(_I16), group) if self.depthwise else given["image"]
-            corners = [self._address(image, _I16, self._load(given["origins"], _I64, pixel)) for pixel in pixels]
-            weights = self._address(given["weights"], _lanes(_I32), code.mul(group, given["steps"]))
-            start = code.trunc(self._parameter(group, "start"), _lanes(_I32))
-            with self._loop(given["steps"], [start] * self.tile_pixels) as (step, sums):
-                offset = self._load(given["offsets"], _I64, step)
-                factors = self._load(weights, _lanes(_I32), step)
+            image = self.address(given["image"], _lanes(I16), group) if self.depthwise else given["image"]
+            corners = [self.address(image, I16, self.load(given["origins"], I64, pixel)) for pixel in pixels]
+            weights = self.address(given["weights"], _lanes(I32), code.mul(group, given["steps"]))
+            with self.loop(given["steps"], [self._word(group, "start")] * self.tile_pixels) as (step, sums):
+                offset = self.load(given["offsets"], I64, step)
+                factors = self.load(weights, _lanes(I32), step)
                 for row, corner in enumerate(corners):
-                    sums[row] = code.add(sums[row], self._products(self._address(corner, _I16, offset), factors))
-            parameters = {name: self._parameter(group, name) for name in PARAMETERS[1:]} if self.requantise else {}
+                    sums[row] = code.add(sums[row], self._products(self.address(corner, I16, offset), factors))
             for pixel, total in zip(pixels, sums, strict=True):
-                value = self._scale(total, **parameters) if self.requantise else total
-                place = code.add(code.mul(pixel, given["groups"]), group)
-                code.store(value, self._address(given["out"], value.type, place), align=1)
-        code.ret_void()
-
-    @contextmanager
-    def _loop(self, count: Any, initial: list[Any] | None = None) -> Iterator[tuple[Any, list[Any]]]:
-        """A counted loop.
-
-        Runs at least once. The body replaces the items of the list that it is given, to carry them round.
-        """
-        code = self.code
-        entry, body, after = code.block, code.append_basic_block(), code.append_basic_block()
-        code.branch(body)
-        code.position_at_end(body)
-        firsts = [_I64(0), *(initial or [])]
-        index, *carried = joins = [code.phi(first.type) for first in firsts]
-        yield index, carried
-        following = code.add(index, _I64(1))
-        for join, first, later in zip(joins, firsts, [following, *carried], strict=True):
-            join.add_incoming(first, entry)
-            join.add_incoming(later, code.block)
-        code.cbranch(code.icmp_signed("<", following, count), body, after)
-        code.position_at_end(after)
+                value = total if self.scaling is Scaling.NONE else self._requantised(total, group)
+                first = self.address(given["out"], value.type.element, code.mul(pixel, given["channels"]))
+                code.store(value, self.address(first, value.type, group), align=1)
 
     def _index(self, outer: Any, length: int, inner: int) -> Any:
-        return self.code.add(self.code.mul(outer, _I64(length)), _I64(inner))
+        return self.code.add(self.code.mul(outer, I64(length)), I64(inner))
 
-    def _address(self, base: Any, item: Any, index: Any) -> Any:
-        return self.code.gep(self.code.bitcast(base, item.as_pointer()), [index])
+    def _word(self, group: Any, name: str) -> Any:
+        return self.load(self.arguments["words"], _lanes(I32), self._index(group, len(WORDS), WORDS.index(name)))
 
-    def _load(self, base: Any, item: Any, index: Any = None) -> Any:
-        return self.code.load(self._address(base, item, _I64(0) if index is None else index), align=1)
-
-    def _parameter(self, group: Any, name: str) -> Any:
-        row = self._index(group, len(PARAMETERS), PARAMETERS.index(name))
-        return self._load(self.arguments["parameters"], _lanes(_I64), row)
-
-    def _pick(self, vector: Any, lanes: Any) -> Any:
-        return self.code.shuffle_vector(vector, vector.type(ir.Undefined), _lanes(_I32)(list(lanes)))
+    def _pick(self, vector: Any, lanes: Iterable[int], second: Any = None) -> Any:
+        return self.code.shuffle_vector(vector, second or vector.type(ir.Undefined), _lanes(I32)(list(lanes)))
 
     def _products(self, address: Any, factors: Any) -> Any:
         code = self.code
         if self.depthwise:
-            return code.mul(code.sext(self._load(address, _lanes(_I16)), factors.type), factors)
+            return code.mul(code.sext(self.load(address, _lanes(I16)), factors.type), factors)
         # Each lane holds two weights, which meet the same two inputs. On x86 all of this is one instruction.
-        inputs = self._pick(code.insert_element(factors.type(None), self._load(address, _I32), _I32(0)), [0] * LANES)
-        narrow, wide = _lanes(_I16, 2 * LANES), _lanes(_I32, 2 * LANES)
+        inputs = self._pick(code.insert_element(factors.type(None), self.load(address, I32), I32(0)), [0] * LANES)
+        narrow, wide = _lanes(I16, 2 * LANES), _lanes(I32, 2 * LANES)
         products = code.mul(*(code.sext(code.bitcast(pairs, narrow), wide) for pairs in (inputs, factors)))
         return code.add(*(self._pick(products, range(half, 2 * LANES, 2)) for half in (0, 1)))
 
-    def _scale(
-        self,
-        total: Any,
-        multiplier: Any,
-        positive: Any,
-        negative: Any,
-        shift: Any,
-        low: Any,
-        high: Any,
-        zero_point: Any,
-    ) -> Any:
-        code, wide = self.code, _lanes(_I64)
-        # Saying that both factors have 32 bits selects the quick multiplication.
-        product = code.mul(code.sext(total, wide), code.sext(code.trunc(multiplier, total.type), wide))
-        nudge = code.select(code.icmp_signed("<", product, wide(None)), negative, positive)
-        value = code.ashr(code.add(product, nudge), shift)
+    def _requantised(self, total: Any, group: Any) -> Any:
+        code, shift = self.code, self._word(group, "shift")
+        products = [self._nudged_product(total, group, parity) for parity in (0, 1)]
+        if self.scaling is Scaling.HIGH_WORD:
+            value = code.ashr(self._interleaved(products, word=1), code.sub(shift, shift.type([32] * LANES)))
+        else:
+            shifted = (code.ashr(each, self._widened(shift, parity)) for parity, each in enumerate(products))
+            bounds = _HALF([-(2**31)] * (LANES // 2)), _HALF([2**31 - 1] * (LANES // 2))
+            value = self._interleaved([self._clipped(each, *bounds) for each in shifted], word=0)
+        value = self._clipped(value, self._word(group, "low"), self._word(group, "high"))
+        return code.trunc(code.add(value, self._word(group, "zero_point")), _lanes(I8))
+
+    def _nudged_product(self, total: Any, group: Any, parity: int) -> Any:
+        """The even or the odd channels times their multipliers, plus what makes the shift round."""
+        code = self.code
+        product = code.mul(self._widened(total, parity), self._widened(self._word(group, "multiplier"), parity))
+        positive, negative = (
+            self.load(self.arguments["nudges"], _HALF, self._index(group, 2 * len(NUDGES), 2 * row + parity))
+            for row in range(len(NUDGES))
+        )
+        return code.add(product, code.select(code.icmp_signed("<", product, _HALF(None)), negative, positive))
+
+    def _widened(self, words: Any, parity: int) -> Any:
+        """The even or the odd lanes in 64 bits. In this form they need not move, and select the quick product."""
+        code, half = self.code, _HALF([32] * (LANES // 2))
+        pairs = code.bitcast(words, _HALF)
+        return code.ashr(pairs if parity else code.shl(pairs, half), half)
+
+    def _interleaved(self, halves: list[Any], word: int) -> Any:
+        """The low or the high words of the even and the odd channels, in the channels' order."""
+        even, odd = (self.code.bitcast(half, _lanes(I32)) for half in halves)
+        return self._pick(even, (lane - lane % 2 + word + lane % 2 * LANES for lane in range(LANES)), odd)
+
+    def _clipped(self, value: Any, low: Any, high: Any) -> Any:
+        code = self.code
         value = code.select(code.icmp_signed("<", value, low), low, value)
-        value = code.select(code.icmp_signed(">", value, high), high, value)
-        return code.trunc(code.add(value, zero_point), _lanes(_I8))
+        return code.select(code.icmp_signed(">", value, high), high, value)
 
 
-def compile_kernel(depthwise: bool, requantise: bool, cpu: str, features: str) -> Kernel:
+def compile_kernel(depthwise: bool, scaling: Scaling, cpu: str, features: str) -> Kernel:
     # A tile's accumulators must fit the vector registers.
-    tile_pixels = 8 if "+avx512bw" in features else 4
-    module = ir.Module()
-    _Writer(module, depthwise, requantise, tile_pixels).write()
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(cpu, features, jit=True)
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
-    engine.finalize_object()
-    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(_ADDRESSES), *[ctypes.c_int64] * len(_COUNTS))
-    return Kernel(prototype(engine.get_function_address("convolve")), tile_pixels, engine)
+    writer = _Writer(depthwise, scaling, tile_pixels=8 if "+avx512bw" in features else 6 if "+avx2" in features else 4)
+    writer.write()
+    return Kernel(writer.compile(cpu, features), writer.tile_pixels)
 
 
 @cache
-def _host_kernel(depthwise: bool, requantise: bool) -> Kernel:
-    return compile_kernel(depthwise, requantise, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten())
+def _host_kernel(depthwise: bool, scaling: Scaling) -> Kernel:
+    return compile_kernel(depthwise, scaling, *host())
 
 
-def host_kernel(depthwise: bool, requantise: bool) -> Kernel:
-    with _COMPILING:
-        return _host_kernel(depthwise, requantise)
+def host_kernel(depthwise: bool, scaling: Scaling) -> Kernel:
+    with COMPILING:
+        return _host_kernel(depthwise, scaling)

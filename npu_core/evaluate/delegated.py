@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -31,8 +32,13 @@ def on_reference_kernels(operator: Operator) -> Callable[[int, Sequence[Array]],
     # The runner counts samples by its inputs, so an operator on constants alone gets one that it ignores.
     model = _alone(operator, inputs or [Tensor("unused", (1,), np.dtype(np.int8))])
 
+    local = threading.local()
+
     def run(samples: int, values: Sequence[Array]) -> list[Array]:
-        return ReferenceRunner(model).run([values[place] for place in places] or [np.zeros((samples, 1), np.int8)])
+        if not hasattr(local, "runner"):
+            local.runner = ReferenceRunner(model, stateless=True)
+        runner: ReferenceRunner = local.runner
+        return runner.run([values[place] for place in places] or [np.zeros((samples, 1), np.int8)])
 
     return run
 
@@ -40,7 +46,8 @@ def on_reference_kernels(operator: Operator) -> Callable[[int, Sequence[Array]],
 @lru_cache(maxsize=256)
 def _tabulate(model: bytes, operands: tuple[tuple[str, tuple[int, ...]], ...]) -> Array:
     """The output for every value, or pair of values, of the operands (type, shape)."""
-    raw = np.ix_(*[np.arange(256, dtype=np.uint8)] * len(operands))
+    width = np.dtype(operands[0][0]).itemsize
+    raw = np.ix_(*[np.arange(256**width, dtype=f"u{width}")] * len(operands))
     values = [
         np.broadcast_to(axis.view(dtype), shape).copy()[None]
         for axis, (dtype, shape) in zip(raw, operands, strict=True)
@@ -50,11 +57,12 @@ def _tabulate(model: bytes, operands: tuple[tuple[str, tuple[int, ...]], ...]) -
 
 
 def tabulated(operator: Operator) -> Function | None:
-    """An elementwise operator on 8-bit values as a table."""
+    """An elementwise operator on 8-bit values, or on one 16-bit value, as a table."""
     operands, output = operator.inputs, operator.output
     if operator.kind in _MAY_TRAP or len(operands) != (1 if operator.kind in UNARY else 2):
         return None
-    if any(t.dtype not in (np.int8, np.uint8) for t in operands) or any(
+    is_wide = operator.kind in UNARY and operands[0].dtype == np.int16
+    if not (is_wide or all(t.dtype in (np.int8, np.uint8) for t in operands)) or any(
         t.quantisation and t.q.per_channel for t in (*operands, output)
     ):
         return None
@@ -63,7 +71,7 @@ def tabulated(operator: Operator) -> Function | None:
             return None
     except ValueError:
         return None
-    full = (256,) * len(operands)
+    full = (2**16,) if is_wide else (256,) * len(operands)
     # Broadcasting has kernels of its own, so the table comes from the kind that the operator would use.
     shapes = [full, (1, 256)] if operands[0].shape != operands[-1].shape else [full] * len(operands)
 

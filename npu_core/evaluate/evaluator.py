@@ -14,7 +14,7 @@ from npu_core.graph.reference import ReferenceRunner
 from npu_core.support.errors import InputError
 from npu_core.support.threads import parallel_map
 
-_BATCH_VALUES = 2**19  # in the largest tensor of a batch
+_BATCH_VALUES = 2**20  # in the largest tensor of a batch
 _MAX_BATCH = 256
 
 

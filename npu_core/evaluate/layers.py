@@ -21,6 +21,7 @@ from npu_core.arithmetic import (
 )
 from npu_core.arithmetic.window import Pair
 from npu_core.evaluate.delegated import Function, tabulated
+from npu_core.evaluate.moves import concatenation, selection, transposition
 from npu_core.graph import Array, Operator, Tensor
 from npu_core.graph.operators import BINARY, RESHAPES, UNARY, fused_bounds, is_feature_map, operands_of
 from npu_core.graph.schema import OPAQUE
@@ -236,6 +237,9 @@ _LAYERS: dict[str, Callable[[Operator], Function | None]] = {
     "AVERAGE_POOL_2D": pooling,
     "MAX_POOL_2D": pooling,
     "PAD": padding,
+    "CONCATENATION": concatenation,
+    "TRANSPOSE": transposition,
+    **dict.fromkeys(("SLICE", "STRIDED_SLICE", "RESIZE_NEAREST_NEIGHBOR", "REVERSE_V2", "TILE"), selection),
     **dict.fromkeys(RESHAPES, reshaping),
     **dict.fromkeys(UNARY | BINARY, tabulated),
 }

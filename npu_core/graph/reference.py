@@ -19,10 +19,17 @@ class ReferenceRunner:
     A model's variables carry over from one sample to the next, as they do on a board, and start afresh with each `run`.
     `optimised` takes LiteRT's fast kernels, which suit float models but may round integers differently.
     `delegated` also lets XNNPACK take float operators, which is faster still and prints a line on standard error.
+    A model that is known to be `stateless` is not loaded again for each `run`.
     """
 
     def __init__(
-        self, model: bytes, *, keep_intermediates: bool = False, optimised: bool = False, delegated: bool = False
+        self,
+        model: bytes,
+        *,
+        keep_intermediates: bool = False,
+        optimised: bool = False,
+        delegated: bool = False,
+        stateless: bool = False,
     ) -> None:
         self._keep, self._optimised, self._delegated = keep_intermediates, optimised, delegated
         self._model = with_cleared_detections(model if optimised else with_safe_softmax(model))
@@ -33,7 +40,7 @@ class ReferenceRunner:
             self._interpreter = self._open()
         self._inputs = self._interpreter.get_input_details()
         self._outputs = [detail["index"] for detail in self._interpreter.get_output_details()]
-        self._used = False
+        self._used, self._stateless = False, stateless
 
     def _open(self) -> Any:
         from ai_edge_litert.interpreter import Interpreter, OpResolverType
@@ -65,7 +72,7 @@ class ReferenceRunner:
         """The outputs or, with `keep_intermediates`, the `tensors` at these indices of `Graph.declared`."""
         if self._used:
             self._interpreter = self._open()  # resource variables have no reset
-        self._used = True
+        self._used = not self._stateless
         wanted = self._outputs if tensors is None else tensors
         results: list[list[Array]] = [[] for _ in wanted]
         try:

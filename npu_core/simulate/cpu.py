@@ -10,6 +10,7 @@ import numpy as np
 
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, write_model
 from npu_core.graph.compare import probe_inputs
+from npu_core.graph.operators import is_pure
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.graph.schema import OPAQUE
 from npu_core.simulate.errors import Unsupported
@@ -55,7 +56,7 @@ class LiteRtKernel(OperatorKernel):
         for tensor in graph.inputs:
             tensor.data = None
         try:
-            self._runner = ReferenceRunner(write_model(Model([graph])))
+            self._runner = ReferenceRunner(write_model(Model([graph])), stateless=is_pure(operator))
         except InputError as error:
             raise Unsupported(f"The CPU operator {self._label} cannot be simulated. {error}") from error
 

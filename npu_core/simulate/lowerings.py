@@ -12,10 +12,10 @@ from npu_core.simulate.micro_kernels import LSTM
 
 COMPARISONS = frozenset({"EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"})
 LOWERINGS = {
-    LSTM: "Vela works out its multipliers in single precision, and leaves out the converter's clip of the cell state",
     "RESIZE_BILINEAR": "the NPU interpolates in fixed point",
     **dict.fromkeys(
-        (*CLAMPS, "FULLY_CONNECTED", "MUL", "LEAKY_RELU", "SUM"), "its multiplier is worked out in another precision"
+        (*CLAMPS, LSTM, "FULLY_CONNECTED", "MUL", "LEAKY_RELU", "SUM"),
+        "its multiplier is worked out in another precision",
     ),
     **dict.fromkeys(COMPARISONS, "near ties, the NPU rounds its operands differently"),
 }

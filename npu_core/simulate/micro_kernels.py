@@ -28,7 +28,6 @@ LSTM = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 _INT16 = (-(2**15), 2**15 - 1)
 _GATE_EXPONENT = -12  # the gates' sums are Q3.12
 _UNIT_SCALE = 2.0**-15  # and their activations Q0.15
-_CONVERTERS_CLIP = 10.0
 _HIDDEN, _CELL = 18, 19
 _LSTM_INPUTS = frozenset({*range(9), *range(12, 16), _HIDDEN, _CELL})
 
@@ -106,12 +105,8 @@ def _is_integer_lstm(operator: Operator) -> bool:
 
 
 def lstm_as_vela_lowers_it(operator: Operator, values: Values) -> list[Array]:
-    """TFLM's LSTM, but with multipliers in single precision, and without the clip that the converter adds.
-
-    Vela ignores every clip of the cell state. That is harmless only for the converter's, which Keras does not have.
-    """
-    clip = 0.0 if operator.options.cellClip == _CONVERTERS_CLIP else operator.options.cellClip
-    return _lstm(operator.like(operator.inputs, operator.outputs, cellClip=clip), values, np.float32)
+    """TFLM's LSTM, but with multipliers that are worked out in single precision."""
+    return _lstm(operator, values, np.float32)
 
 
 def _lstm(operator: Operator, values: Values, precision: DTypeLike = np.float64) -> list[Array]:

@@ -7,7 +7,7 @@ general remedies for an operator that a simulation or a crash has pointed to.
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from npu_core.graph import read_model, write_model
+from npu_core.graph import ABSENT, read_model, write_model
 from npu_core.graph.operators import RESHAPES, WEIGHTED
 from npu_core.target.npu import Npu
 from npu_core.workarounds import bilinear_part, mirrored_channels, sum_axes, unsigned_transpose
@@ -54,6 +54,7 @@ def ways_round(start: Repaired, index: int) -> Iterator[Repaired]:
     producers = model.graph.producers()
     for suspect in (operator, *(producers[tensor] for tensor in operator.inputs if tensor in producers)):
         # Vela's option takes whole kinds, and no model is worth shipping with all its convolutions on the CPU.
-        if suspect.kind not in (*WEIGHTED, *RESHAPES, "CUSTOM", *start.on_cpu):
+        # It also closes up the absent inputs of what it passes through, which breaks an LSTM.
+        if suspect.kind not in (*WEIGHTED, *RESHAPES, "CUSTOM", *start.on_cpu) and ABSENT not in suspect.inputs:
             change = ("left_on_cpu", f"Vela cannot compile {suspect.kind} {suspect.layer!r} correctly for this NPU")
             yield replace(start, changes=(*start.changes, change), on_cpu=(*start.on_cpu, suspect.kind))

@@ -3,9 +3,11 @@ import pytest
 
 from npu_core.evaluate import Evaluator
 from npu_core.graph import Quantisation, Tensor
+from npu_core.graph.compare import probes_for
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.support.errors import InputError
 from tests.support.builder import GraphBuilder
+from tests.support.chains import chain_model
 from tests.support.corpus import corpus_model, corpus_names
 
 DTYPES = [np.int8, np.uint8, np.int16]
@@ -154,3 +156,20 @@ def test_shapes_that_are_decided_at_run_time_are_followed():
 def test_inputs_of_the_wrong_kind_are_refused(inputs):
     with pytest.raises(InputError, match="takes"):
         Evaluator(chain()[0]).run(inputs)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_moves_of_data_and_wide_tables_are_quick_and_exact(seed):
+    names = ["crop", "strided_slice", "transpose", "reverse", "tile", "nearest", "concatenate", "tanh", "change_type"]
+    model = chain_model(np.random.default_rng(seed).permutation(names), (np.int8, np.int16)[seed % 2], seed)
+    evaluator = Evaluator(model)
+    inputs = probes_for(evaluator.model.graph)
+    np.testing.assert_array_equal(evaluator.run(inputs)[0], ReferenceRunner(model).run(inputs)[0])
+    assert not evaluator.reference_operators()
+
+
+def test_a_large_broadcast_product_is_exact():
+    b = GraphBuilder()
+    model = b.build(b.binary("MUL", b.input((1, 1, 1, 48)), b.input((1, 40, 40, 48))))
+    inputs = probes_for(b.graph)
+    np.testing.assert_array_equal(Evaluator(model).run(inputs)[0], ReferenceRunner(model).run(inputs)[0])

@@ -63,18 +63,11 @@ def test_an_lstm_has_no_excuse():
     assert check(model, file=wrong).standing is Standing.FAULTY
 
 
-@pytest.mark.parametrize(("clip", "standing"), [(10.0, Standing.ROUNDED), (0.5, Standing.FAULTY)])
-@pytest.mark.parametrize("npu", ["u55-128", "u85-256"])
-def test_only_the_converters_own_clip_of_the_cell_state_may_be_left_out(clip, standing, npu):
-    model = read_model(fused_lstm(batch=4, clip=clip))
-    inputs = model.graph.operators[0].inputs
-    for bias in inputs[12:14]:  # the input and forget gates stay open, so the cell state wanders past the clip
-        bias.data = np.full(bias.shape, 20 / bias.q.scale).astype(np.int32)
-    inputs[14].data = np.zeros_like(inputs[14].values)
-    inputs[7].data = np.zeros_like(inputs[7].values)
-    model = write_model(model)
-    checker = Equivalence(model, probes_for(read_model(model).graph, 40))
-    assert checker.check(compiled(model, npu), lambda part: compiled(part, npu)).standing is standing
+@pytest.mark.parametrize(("clip", "standing"), [(10.0, Standing.ROUNDED), (1.5, Standing.FAULTY)])
+def test_velas_lstm_may_round_its_own_way_but_not_cut_the_clip_to_a_whole_number(clip, standing):
+    model = fused_lstm(seed=1, batch=8, clip=clip)
+    checker = Equivalence(model, probes_for(read_model(model).graph, 60))
+    assert checker.check(compiled(model), compiled).standing is standing
 
 
 @pytest.mark.parametrize("known", [True, False])
