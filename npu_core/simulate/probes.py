@@ -20,10 +20,10 @@ _LEAST_LEVELS = 4
 def probes(graph: Graph, samples: Sequence[Array] | None = None) -> list[Array]:
     """Real `samples`, if there are any, and seeded noise: six inputs for a small model, down to two for a large one.
 
-    A small model with state gets more, since it takes a while for an input to reach the end of its buffers.
+    A small streaming model gets more, since it takes a while for an input to reach the end of its buffers.
     """
     tensors = [tensor for tensor in graph.tensors() if not tensor.is_constant]
-    has_state = any(tensor.is_variable for tensor in tensors) or any(op.kind in STATEFUL for op in graph.operators)
+    has_state = any(operator.kind in STATEFUL for operator in graph.operators)
     affordable = _PROBE_VALUES // max(sum(tensor.size for tensor in tensors), 1)
     noise = probes_for(graph, min(max(affordable, 2), _MOST_WITH_STATE if has_state else len(_AMPLITUDES)))
     noise = [_varied(graph, tensor, each) for tensor, each in zip(graph.inputs, noise, strict=True)]

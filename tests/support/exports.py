@@ -118,9 +118,9 @@ def detection_head(dtype=np.uint8, threshold=0.97):
     return b.build(*outputs)
 
 
-def fused_lstm(seed=0, batch=1, time_major=False, cell_exponent=-11, clip=10.0):
+def fused_lstm(seed=0, batch=1, time_major=False, cell_exponent=-11, clip=10.0, units=9):
     """The converter's integer UNIDIRECTIONAL_SEQUENCE_LSTM."""
-    b, units = GraphBuilder(seed=seed), 9
+    b = GraphBuilder(seed=seed)
     x = b.input((4, batch, 6) if time_major else (batch, 4, 6))
     hidden = Tensor("hidden", (batch, units), x.dtype, Quantisation.of(1 / 140, seed - 2), is_variable=True)
     cell = Tensor("cell", hidden.shape, np.dtype(np.int16), Quantisation.of(2.0**cell_exponent), is_variable=True)

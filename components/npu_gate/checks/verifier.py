@@ -153,7 +153,8 @@ class Verifier:
             finding = "gave the reference kernels' outputs bit for bit"
         elif standing is Standing.AS_TFLM:
             kinds = " and ".join(self._checker.micro_operators)
-            cause = f"The NPU rounds {kinds} as TensorFlow Lite Micro does, and not as LiteRT does."
+            verb = "rounds" if len(self._checker.micro_operators) == 1 else "round"
+            cause = f"{kinds} {verb} as in TensorFlow Lite Micro, and not as in LiteRT."
             finding = "gave the outputs of TensorFlow Lite Micro's kernels bit for bit"
             finding += "" if custom else f". LiteRT rounds {kinds} differently: {_worst(run)}"
         elif custom:
