@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 
 from npu_core.graph import ABSENT, Quantisation, read_model, write_model
-from npu_core.graph.compare import probes_for
 from npu_core.graph.options import make_options
 from npu_core.simulate import Simulator, Unsupported
 from npu_core.simulate.equivalence import Equivalence, Standing
@@ -63,11 +62,9 @@ def test_an_lstm_has_no_excuse():
     assert check(model, file=wrong).standing is Standing.FAULTY
 
 
-@pytest.mark.parametrize(("clip", "standing"), [(10.0, Standing.ROUNDED), (1.5, Standing.FAULTY)])
-def test_velas_lstm_may_round_its_own_way_but_not_cut_the_clip_to_a_whole_number(clip, standing):
-    model = fused_lstm(seed=1, batch=8, clip=clip)
-    checker = Equivalence(model, probes_for(read_model(model).graph, 60))
-    assert checker.check(compiled(model), compiled).standing is standing
+def test_velas_lstm_may_round_its_own_way_but_not_cut_the_clip_to_a_whole_number():
+    assert check(fused_lstm(seed=6, batch=32, time_major=True, units=64)).standing is Standing.ROUNDED
+    assert check(fused_lstm(clip=0.5)).standing is Standing.FAULTY
 
 
 @pytest.mark.parametrize("known", [True, False])
