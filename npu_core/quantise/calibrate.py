@@ -17,8 +17,6 @@ from npu_core.quantise.validation import Validator
 from npu_core.support.errors import InputError
 from npu_core.tasks import TaskOptions, choose_task
 
-#: With less than this share of the tolerated damage, not even the repairs that cost no cycles are worth their time.
-_GOOD = 0.5
 #: Equalising and fine-tuning learn more than a range from each sample.
 _REPAIR_SAMPLES = 384
 
@@ -49,7 +47,7 @@ def calibrate_and_quantise(
     maker = CandidateMaker(samples, validator, options, clustered_kernels)
     best = maker.calibrate(model)
     outcome = Outcome(options.precision, len(samples), len(validator.samples), best.damage.noise_ratio)
-    if best.damage.excess > _GOOD:
+    if not best.damage.is_slight:
         from npu_core.quantise.repair import repair
 
         more = replace(maker, samples=fitting.subset(max(len(samples), _REPAIR_SAMPLES)))

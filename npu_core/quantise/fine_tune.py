@@ -165,16 +165,15 @@ def _damped(covariance: Array, rows: int, input_step: float) -> Array:
 def round_with_feedback(weights: Array, hessian: Array) -> Array:
     """Rounds [groups, rows, columns] a column at a time, and lets the later columns make up for each error."""
     order = np.argsort(-np.einsum("gii->i", hessian), kind="stable")  # the columns that matter most go first
-    factor = np.linalg.cholesky(np.linalg.inv(hessian[:, order][:, :, order]), upper=True)
-    feedback = factor / np.einsum("gii->gi", factor)[..., None]
-    left = np.ascontiguousarray(weights[..., order].mT)
+    backwards = order[::-1]
+    upper = np.linalg.cholesky(hessian[:, backwards][:, :, backwards])[:, ::-1, ::-1]  # hessian = upper · upperᵀ
+    feedback = np.ascontiguousarray((upper / np.einsum("gii->gi", upper)[:, None]).mT)
+    wanted = np.ascontiguousarray(weights[..., order].mT)
+    errors = np.zeros_like(wanted)
     for start in range(0, len(order), _BLOCK_COLUMNS):
-        stop = min(start + _BLOCK_COLUMNS, len(order))
-        errors = np.zeros_like(left[:, start:stop])
-        for column in range(start, stop):
-            done = column - start
-            wanted = left[:, column] - (feedback[:, None, start:column, column] @ errors[:, :done])[:, 0]
-            left[:, column] = np.clip(np.round(wanted), -LARGEST_WEIGHT, LARGEST_WEIGHT)
-            errors[:, done] = wanted - left[:, column]
-        left[:, stop:] -= feedback[:, start:stop, stop:].mT @ errors
-    return left.mT[..., np.argsort(order)]
+        block = slice(start, start + _BLOCK_COLUMNS)
+        aims = wanted[:, block] + feedback[:, block, :start] @ errors[:, :start]
+        for column in range(start, start + aims.shape[1]):
+            aim = aims[:, column - start] + (feedback[:, None, column, start:column] @ errors[:, start:column])[:, 0]
+            errors[:, column] = wanted[:, column] - np.clip(np.round(aim), -LARGEST_WEIGHT, LARGEST_WEIGHT)
+    return np.asarray(np.round(wanted - errors).mT[..., np.argsort(order)])

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Set
 from dataclasses import replace
 
-from npu_core.graph import Model, Operator, Tensor, layer_name
+from npu_core.graph import Operator, Tensor, layer_name
 from npu_core.quantise import kernels
 from npu_core.quantise.candidates import Candidate, CandidateMaker
 from npu_core.quantise.diagnosis import remedy_for
@@ -78,7 +78,7 @@ class _Search:
             is_kept = ours.rank < _WORTH_CYCLES * theirs.rank
         else:  # where the outputs are only noise no gain shows, but the later repairs build on this one
             is_kept = ours.rank < theirs.rank or min(ours.noise_ratio, theirs.noise_ratio) > _ONLY_NOISE
-        logger.info("Quantising: %s %s", name, "helps" if is_kept else "does not help")
+        logger.info("Quantising: %s the repair %s", "kept" if is_kept else "dropped", name)
         if is_kept:
             self.best = candidate
             self.repairs.append(Repair(name, description, candidate.damage.noise_ratio))
@@ -88,16 +88,13 @@ class _Search:
         tuner = FineTuner(source.model, maker.samples, maker.is_clustered)
         return maker.make(source, candidate.wide, tuner)
 
-    def can_tune(self, model: Model) -> bool:
-        return self.may("fine-tune") and can_fine_tune(model.graph)
-
     def without_cycles(self) -> None:
         if self.may("equalise"):
             model, layers = equalise(self.plain.source.model, self.maker.samples, self.maker.is_clustered)
             if layers:
                 description = f"Equalised the channels of {layers} layers."
                 self.offer(self.maker.calibrate(model), "equalise", description)
-        if self.can_tune(self.best.source.model):
+        if self.may("fine-tune") and can_fine_tune(self.best.source.model.graph) and not self.best.damage.is_slight:
             description = f"Fine-tuned each layer against the float model, on {len(self.maker.samples)} samples."
             self.offer(self.tuned(self.best), "fine-tune", description)
 

@@ -20,9 +20,10 @@ from npu_core.tasks.outputs import describe_outputs
 _TOLERATED_LOSS = 0.3
 #: For class probabilities, the squared error as a share of their variance. Such noise changes the answer in about
 #: three eighths of that share of the samples, each weighed by how much likelier the float model's answer was.
-_TOLERATED_PROBABILITY_NOISE = 0.02
+_TOLERATED_PROBABILITY_NOISE = 0.015
 #: The budgets, in points, that the tolerated noise leaves room in. A smaller budget lowers the tolerance in proportion.
 _POINTS_FOR_DECISIONS, _POINTS_FOR_VALUES, _LEAST_TOLERANCE = 1.0, 4.0, 0.1
+_SLIGHT = 0.6
 _MOST_VALUES, _LEAST_SAMPLES = 2**24, 32
 #: Below this many multiplications, the reference kernels finish before the quick evaluator has loaded.
 _LITTLE_WORK = 2**27
@@ -50,6 +51,11 @@ class Damage:
     def excess(self) -> float:
         """At most 1 in a model that needs no repair that costs cycles."""
         return max(self.smooth, self.fidelity_loss / _TOLERATED_LOSS)
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether not even the repairs that cost no cycles are worth their time."""
+        return self.excess <= _SLIGHT
 
 
 def work_per_sample(graph: Graph) -> int:
