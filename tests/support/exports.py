@@ -27,7 +27,9 @@ def dilated(size, block, kernel, padding, layers=("conv",), dtype=np.int8, seed=
     b = GraphBuilder(dtype, seed)
     x, size, block, kernel = b.input((1, *size, 3)), np.array(size), np.array(block), np.array(kernel)
     total = (kernel - 1) * block
-    widths = {"SAME": (total // 2, total - total // 2), "VALID": (0 * total,) * 2, "CAUSAL": (total, 0 * total)}[padding]
+    widths = {"SAME": (total // 2, total - total // 2), "VALID": (0 * total,) * 2, "CAUSAL": (total, 0 * total)}[
+        padding
+    ]
     extra = -(size + sum(widths)) % block
     inputs = [x, b.integers(block), b.integers(np.transpose([widths[0], widths[1] + extra]))]
     y = b.operator("SPACE_TO_BATCH_ND", inputs, (block.prod(), *(size + sum(widths) + extra) // block, 3), None, x.q)
