@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from npu_core.arithmetic.scaling import Requantiser, nudges
-from npu_core.arithmetic.window import Window
+from npu_core.arithmetic.window import Stencil
 from npu_core.support.integers import ceil_div
 
 _INT16, _INT32 = 1 << 15, 1 << 31
@@ -25,7 +25,7 @@ class Convolution:
     def __init__(
         self,
         weights: NDArray[Any],
-        window: Window,
+        window: Stencil,
         zero_point: int = 0,
         requantiser: Requantiser | None = None,
         depthwise: bool = False,
@@ -97,7 +97,7 @@ class _Compiled:
     """The weights, addresses and parameters of one convolution, laid out for the compiled loop."""
 
     def __init__(
-        self, weights: NDArray[Any], window: Window, zero_point: int, scaler: Requantiser | None, depthwise: bool
+        self, weights: NDArray[Any], window: Stencil, zero_point: int, scaler: Requantiser | None, depthwise: bool
     ) -> None:
         from npu_core.arithmetic.kernel import LANES, NUDGES, WORDS, Scaling, host_kernel
 

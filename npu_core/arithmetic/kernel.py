@@ -38,7 +38,7 @@ class Scaling(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Kernel:
+class CompiledLoop:
     """One variant of the loop. Its `origins` and `out` must cover whole tiles, and `out` a group more."""
 
     code: MachineCode
@@ -134,18 +134,18 @@ class _Writer(FunctionWriter):
         return code.select(code.icmp_signed(">", value, high), high, value)
 
 
-def compile_kernel(depthwise: bool, scaling: Scaling, cpu: str, features: str) -> Kernel:
+def compile_kernel(depthwise: bool, scaling: Scaling, cpu: str, features: str) -> CompiledLoop:
     # A tile's accumulators must fit the vector registers.
     writer = _Writer(depthwise, scaling, tile_pixels=8 if "+avx512bw" in features else 6 if "+avx2" in features else 4)
     writer.write()
-    return Kernel(writer.compile(cpu, features), writer.tile_pixels)
+    return CompiledLoop(writer.compile(cpu, features), writer.tile_pixels)
 
 
 @cache
-def _host_kernel(depthwise: bool, scaling: Scaling) -> Kernel:
+def _host_kernel(depthwise: bool, scaling: Scaling) -> CompiledLoop:
     return compile_kernel(depthwise, scaling, *host())
 
 
-def host_kernel(depthwise: bool, scaling: Scaling) -> Kernel:
+def host_kernel(depthwise: bool, scaling: Scaling) -> CompiledLoop:
     with COMPILING:
         return _host_kernel(depthwise, scaling)

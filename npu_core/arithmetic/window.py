@@ -13,7 +13,7 @@ Pair = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class Window:
+class Stencil:
     """The taps of a sliding window, with explicit padding, as the NPU's registers give them.
 
     Pairs are (y, x). The first window starts `before` the image, and all that lies outside the image is padding.
@@ -60,7 +60,7 @@ class Window:
         return counts
 
 
-def _pool(x: NDArray[Any], window: Window, combine: np.ufunc, dtype: Any) -> NDArray[Any]:
+def _pool(x: NDArray[Any], window: Stencil, combine: np.ufunc, dtype: Any) -> NDArray[Any]:
     for axis in (0, 1):
         taps = (x[(slice(None),) * (axis + 1) + (window.tap(axis, index),)] for index in range(window.kernel[axis]))
         result = next(taps).astype(dtype)
@@ -70,7 +70,7 @@ def _pool(x: NDArray[Any], window: Window, combine: np.ufunc, dtype: Any) -> NDA
     return x
 
 
-def sum_pool(x: NDArray[Any], window: Window, zero_point: int = 0) -> NDArray[Any]:
+def sum_pool(x: NDArray[Any], window: Stencil, zero_point: int = 0) -> NDArray[Any]:
     """The sum of x − zero point under each window, in 32 bits where they are certain to be enough."""
     cells = window.kernel[0] * window.kernel[1]
     limits = np.iinfo(x.dtype)
@@ -81,5 +81,5 @@ def sum_pool(x: NDArray[Any], window: Window, zero_point: int = 0) -> NDArray[An
     return sums
 
 
-def max_pool(x: NDArray[Any], window: Window) -> NDArray[Any]:
+def max_pool(x: NDArray[Any], window: Stencil) -> NDArray[Any]:
     return _pool(window.pad(x, int(np.iinfo(x.dtype).min)), window, np.maximum, x.dtype)

@@ -13,7 +13,7 @@ from npu_core.arithmetic import (
     Convolution,
     Requantiser,
     Rounding,
-    Window,
+    Stencil,
     max_pool,
     narrow_multiplier,
     quantise_multiplier,
@@ -87,12 +87,12 @@ def _stays_in_range(x: Tensor, weights: Tensor, bias: Tensor | None, output: Ten
     return bool(((largest * growth < 2**31) & (scales >= 0) & (scales < _LARGEST_SCALE)).all())
 
 
-def _window(operator: Operator, result: Tensor) -> Window | None:
+def _window(operator: Operator, result: Tensor) -> Stencil | None:
     """The operator's window, if it takes as many positions as `result` has."""
     window = window_of(operator)
     if min(*window.stride, *window.dilation, *window.kernel) < 1 or window.result != _plane(result):
         return None
-    taps = Window(window.kernel, window.stride, window.dilation, window.before, window.result)
+    taps = Stencil(window.kernel, window.stride, window.dilation, window.before, window.result)
     return taps if max(window.before) <= _MOST_PADDING else None
 
 
@@ -152,7 +152,7 @@ def transposed_convolution(operator: Operator) -> Function | None:
     if forward is None or not suits or tuple(shape.values) != output.shape:
         return None
     top, left = (kernel - 1 - before for kernel, before in zip(forward.kernel, forward.before, strict=True))
-    window = Window(forward.kernel, before=(top, left), output=_plane(output))
+    window = Stencil(forward.kernel, before=(top, left), output=_plane(output))
     scaler = _requantiser(operator, x, weights, bias)
     layer = Convolution(_centred(weights)[:, ::-1, ::-1], window, x.q.zero_point, scaler)
     down, across = forward.stride
@@ -172,7 +172,7 @@ def fully_connected(operator: Operator) -> Function | None:
     units, depth = weights.shape
     if operator.options.weightsFormat or x.size % depth or x.size // depth * units != output.size:
         return None
-    layer = Convolution(_centred(weights)[:, None, None], Window(), x.q.zero_point)
+    layer = Convolution(_centred(weights)[:, None, None], Stencil(), x.q.zero_point)
     biases, bounds = 0 if bias is None else bias.values.ravel(), output_range(operator)
     # Alone among the layers, this one's reference kernel scales in double precision.
     scales = _real_scales(x, weights, output)

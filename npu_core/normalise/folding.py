@@ -31,7 +31,7 @@ def check_input_shapes(graph: Graph) -> None:
     """Refuse an input whose size is not known. A free batch axis is stored as 1, and that is taken."""
     for tensor in graph.inputs:
         sizes = list(zip(tensor.shape_signature or (), tensor.shape, strict=False))
-        if (-1, 1) in sizes[1:]:
+        if (-1, 1) in (sizes[1:] or sizes):  # the only axis of a waveform is no batch
             shape = ", ".join("None" if free < 0 else str(size) for free, size in sizes)
             raise InputError(
                 f"The model's input {tensor.name!r} has the shape [{shape}], but an Ethos-U needs every size but the "

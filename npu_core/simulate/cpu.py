@@ -18,7 +18,7 @@ from npu_core.simulate.micro_kernels import MicroKernel, micro_kernel
 from npu_core.support.errors import InputError
 
 
-class Kernel(Protocol):
+class CpuKernel(Protocol):
     """The code of one operator.
 
     `run` maps the values of `reads` to those of `writes`. State passes through both, so the caller keeps it.
@@ -30,7 +30,7 @@ class Kernel(Protocol):
     def run(self, inputs: Sequence[Array]) -> list[Array]: ...
 
 
-def cpu_kernel(operator: Operator) -> Kernel:
+def cpu_kernel(operator: Operator) -> CpuKernel:
     """The kernel that gives what TFLM gives."""
     function = micro_kernel(operator)
     return LiteRtKernel(operator) if function is None else FunctionKernel(operator, function)

@@ -11,7 +11,7 @@ from npu_core.evaluate.layers import quick_form
 from npu_core.graph import Array, Model, Operator, Tensor
 from npu_core.graph.schema import OPAQUE
 from npu_core.simulate.arena import initial_value
-from npu_core.simulate.cpu import Kernel, LiteRtKernel, is_opaque
+from npu_core.simulate.cpu import CpuKernel, LiteRtKernel, is_opaque
 from npu_core.simulate.errors import Unsupported
 from npu_core.simulate.interpreter import Interpreter
 from npu_core.simulate.micro_kernels import micro_kernel
@@ -31,7 +31,7 @@ class Expectation(Interpreter):
         model: Model,
         *,
         micro: bool = True,
-        adapt: Callable[[Operator, Kernel], Kernel] = lambda _, kernel: kernel,
+        adapt: Callable[[Operator, CpuKernel], CpuKernel] = lambda _, kernel: kernel,
         pinned: Mapping[Tensor, Array] | None = None,
     ) -> None:
         sample_bytes = sum(tensor.nbytes for tensor in model.graph.producers())
@@ -46,7 +46,7 @@ class Expectation(Interpreter):
         tensors = [t for t in dict.fromkeys((*graph.inputs, *graph.producers(), *graph.outputs)) if t.dtype != OPAQUE]
         return dict(zip(tensors, self._run(inputs, tensors), strict=True))
 
-    def _kernel_for(self, operator: Operator) -> Kernel:
+    def _kernel_for(self, operator: Operator) -> CpuKernel:
         if is_opaque(operator) or (self._micro and micro_kernel(operator)):
             return self._adapt(operator, super()._kernel_for(operator))
         function = None if any(tensor.is_variable for tensor in operator.inputs) else quick_form(operator)

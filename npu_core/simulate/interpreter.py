@@ -9,7 +9,7 @@ import numpy as np
 
 from npu_core.graph import Array, Graph, Model, Operator, Tensor
 from npu_core.simulate.arena import initial_value
-from npu_core.simulate.cpu import Kernel, StandIn, cpu_kernel, is_opaque
+from npu_core.simulate.cpu import CpuKernel, StandIn, cpu_kernel, is_opaque
 from npu_core.simulate.errors import Fault, SamplesDiverge, Unsupported
 from npu_core.support.errors import InputError
 
@@ -37,7 +37,7 @@ class Interpreter(ABC):
         self._batch = 1 if self._stateful else batch
         self._samples = slice(0)
         """The samples that are being run."""
-        self._kernels: dict[Operator, Kernel] = {}
+        self._kernels: dict[Operator, CpuKernel] = {}
         self._handles: dict[Tensor, object] = {}
         self._resources: dict[object, Array] = {}
         self._called: set[int] = set()
@@ -60,7 +60,7 @@ class Interpreter(ABC):
     @abstractmethod
     def _write(self, tensor: Tensor, values: Array) -> None: ...
 
-    def _kernel_for(self, operator: Operator) -> Kernel:
+    def _kernel_for(self, operator: Operator) -> CpuKernel:
         return StandIn(operator, self._written) if self._stand_ins and is_opaque(operator) else cpu_kernel(operator)
 
     def _run(self, inputs: Sequence[Array], wanted: Sequence[Tensor]) -> list[Array]:

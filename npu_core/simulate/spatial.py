@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from npu_core.arithmetic import Window, max_pool, sum_pool
+from npu_core.arithmetic import Stencil, max_pool, sum_pool
 from npu_core.graph import Array
 from npu_core.hardware.operations import Compute, ResizeAxis, Upscale
 from npu_core.simulate.errors import Unsupported
@@ -13,9 +13,9 @@ from npu_core.target.npu import Family
 _RESULT_SHIFT = 16  # A resized value or an index of a maximum sits this far up in the accumulator.
 
 
-def window_of(operation: Compute) -> Window:
+def window_of(operation: Compute) -> Stencil:
     kernel = operation.kernel
-    return Window(kernel[:2], kernel[2:4], kernel[4:], operation.padding[:2], operation.shape[:2])
+    return Stencil(kernel[:2], kernel[2:4], kernel[4:], operation.padding[:2], operation.shape[:2])
 
 
 def upscaled(operation: Compute, x: Array) -> Array:

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 from npu_core.graph import Array, Graph, Model, Operator, Tensor, read_model, write_model
 from npu_core.graph.operators import MOVES, RESHAPES, STATEFUL, is_pure
 from npu_core.graph.parts import live_after, part_of
-from npu_core.simulate.cpu import FunctionKernel, Kernel
+from npu_core.simulate.cpu import CpuKernel, FunctionKernel
 from npu_core.simulate.expected import Expectation
 from npu_core.simulate.lowerings import FUSION, LOWERINGS, OTHER_ROUNDING, is_rounding
 from npu_core.simulate.micro_kernels import LSTM, lstm_as_vela_lowers_it, micro_kernel
@@ -128,7 +128,7 @@ class Tracer:
         self._causes = {}
         self._values = Expectation(self._model, adapt=self._adapt, pinned=self._pinned).all_values(self._inputs)
 
-    def _adapt(self, operator: Operator, kernel: Kernel) -> Kernel:
+    def _adapt(self, operator: Operator, kernel: CpuKernel) -> CpuKernel:
         if operator.kind == LSTM and micro_kernel(operator):
             # Its state makes small differences large, so it is held to an exact model of Vela's lowering instead.
             return _NpuKernel(operator, kernel, FunctionKernel(operator, lstm_as_vela_lowers_it), self._note)
@@ -220,8 +220,8 @@ class _NpuKernel:
     def __init__(
         self,
         operator: Operator,
-        kernel: Kernel,
-        alone: Simulator | Kernel,
+        kernel: CpuKernel,
+        alone: Simulator | CpuKernel,
         note: Callable[[Operator, Difference], None],
     ) -> None:
         self.reads, self.writes = kernel.reads, kernel.writes

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from npu_core.graph import Quantisation
+from npu_core.graph import Operator, Quantisation
 from npu_core.graph.options import make_options
 from tests.support.builder import GraphBuilder
 from tests.support.operators import pick, relu, size
@@ -167,6 +167,33 @@ def bilinear(b, x):
 @link
 def nearest(b, x):
     return b.resize(x, pick(b, 2, 2, 4), half_pixel=pick(b, True, False))
+
+
+@link
+def fork(b, x):
+    """Two readers of one tensor, joined again."""
+    names = ("relu", "tanh", "arithmetic", "reverse", "maximum", "softmax", "quantize")
+    left, right = (LINKS[pick(b, *names)](b, x) for _ in range(2))
+    return b.binary("ADD", left, x) if size(b, 0, 1) else b.concatenate([left, right, x], size(b, 1, 3))
+
+
+@link
+def split(b, x):
+    """Its parts change places, and one is worked on."""
+    axis = pick(b, *(axis for axis, length in enumerate(x.shape) if length > 1 or (x.size == 1 and axis == 3)))
+    if x.shape[axis] == 1:
+        return b.unary("RELU", x)
+    first = size(b, 1, x.shape[axis] - 1)
+    lengths = [first, x.shape[axis] - first]
+    parts = [x.derive(f"part_{n}", shape=(*x.shape[:axis], n, *x.shape[axis + 1 :])) for n in lengths]
+    inputs = [x, b.integers(lengths), b.integers(axis)]
+    b.graph.operators.append(Operator("SPLIT_V", inputs, parts, make_options("SplitV", numSplits=2)))
+    return b.concatenate([parts[1], LINKS[pick(b, "dilated_same", "tanh", "arithmetic")](b, parts[0])], axis)
+
+
+@link
+def dilated_same(b, x):
+    return b.depthwise(x, 3, 1, size(b, 1, 3))
 
 
 def add_chain(b, names):

@@ -11,7 +11,7 @@ from npu_core.arithmetic import (
     Convolution,
     Requantiser,
     Rounding,
-    Window,
+    Stencil,
     kernel,
     max_pool,
     quantise_multiplier,
@@ -21,7 +21,7 @@ from npu_core.arithmetic import (
 
 def random_case(seed, dtypes=(np.int8, np.uint8, np.int16, np.int32)):
     random = np.random.default_rng(seed)
-    window = Window(
+    window = Stencil(
         *(tuple(random.integers(low, high, 2).tolist()) for low, high in ((1, 5), (1, 4), (1, 3), (0, 3), (1, 6)))
     )
     dtype = dtypes[seed % len(dtypes)]
@@ -77,18 +77,18 @@ def test_plainer_processors_get_the_same_results(cpu, monkeypatch):
 
 @pytest.mark.parametrize("depth", [256, 257, 258, 1000])
 def test_sums_at_the_edge_of_32_bits_do_not_wrap(depth):
-    layer = Convolution(np.full((1, 1, 1, depth), -255), Window())
+    layer = Convolution(np.full((1, 1, 1, depth), -255), Stencil())
     assert layer(np.full((1, 1, 1, depth), -32768, np.int16)).item() == 255 * 32768 * depth
 
 
 def test_a_bias_beyond_32_bits_does_not_wrap():
     scaler = Requantiser(2**36, 1, 30, Rounding.NATURAL, 0, -128, 127, np.int8)
-    assert Convolution(np.ones((1, 1, 1, 1), int), Window(), 0, scaler)(np.ones((1, 1, 1, 1), np.int8)).item() == 64
+    assert Convolution(np.ones((1, 1, 1, 1), int), Stencil(), 0, scaler)(np.ones((1, 1, 1, 1), np.int8)).item() == 64
 
 
 def test_images_of_another_depth_are_refused():
     with pytest.raises(ValueError, match="do not suit"):
-        Convolution(np.ones((4, 1, 1, 8), int), Window())(np.ones((1, 1, 1, 7), np.int8))
+        Convolution(np.ones((4, 1, 1, 8), int), Stencil())(np.ones((1, 1, 1, 7), np.int8))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -185,6 +185,13 @@ def test_an_image_of_unknown_size_is_refused_and_not_taken_as_one_pixel():
         normalise(b.build(y))
 
 
+def test_a_waveform_of_unknown_length_is_refused():
+    x, y = exports.plain("waveform", (1,)), exports.plain("y", (1,))
+    x.shape_signature = (-1,)
+    with pytest.raises(InputError, match=r"'waveform' has the shape \[None\]"):
+        normalise(write_model(Model([Graph([x], [y], [Operator("ABS", [x], [y])])])))
+
+
 def test_a_size_that_depends_on_the_data_is_named_and_not_called_damage():
     x, found = exports.plain("x", (40,)), exports.plain("found", (1, 1), np.int64)
     found.shape_signature = (-1, 1)
