@@ -20,7 +20,7 @@ from npu_core.tasks.outputs import describe_outputs
 _TOLERATED_LOSS = 0.3
 #: For class probabilities, the squared error as a share of their variance. Such noise changes the answer in about
 #: three eighths of that share of the samples, each weighed by how much likelier the float model's answer was.
-_TOLERATED_PROBABILITY_NOISE = 0.015
+_TOLERATED_PROBABILITY_NOISE = 0.012
 #: The budgets, in points, that the tolerated noise leaves room in. A smaller budget lowers the tolerance in proportion.
 _POINTS_FOR_DECISIONS, _POINTS_FOR_VALUES, _LEAST_TOLERANCE = 1.0, 4.0, 0.1
 _SLIGHT = 0.6
