@@ -8,6 +8,7 @@ from npu_core.estimate.goal import Goal
 from npu_core.estimate.subgraphs import with_schedule_of
 from npu_core.estimate.transposes import TransposeCorrection
 from npu_core.graph import read_model
+from npu_core.graph.read import is_tflite
 from npu_core.support.cache import content_key
 from npu_core.support.threads import parallel_map
 from npu_core.target import Target
@@ -81,7 +82,11 @@ class Judge:
         return Candidate(build, estimate_figures(compiled, self.target, build.cycles, self.reserve_bytes))
 
     def corrected(self, build: Build, compiled: CompiledModel) -> Build:
-        """A build of a TensorFlow Lite model, with the steps of its main graph and the true cost of its transposes."""
+        """`build` with the steps of its main graph, and with the counted cost of its transposes."""
+        if not is_tflite(build.model):  # a TOSA graph has no operators to compile alone, so its whole stream is counted
+            from npu_core.estimate.stream import estimate_streams
+
+            return replace(build, cycles=max(build.cycles, estimate_streams(compiled, self.target).estimated_cycles))
         if len(compiled.model.subgraphs) > 1 and build.steps:
             build = with_schedule_of(read_model(build.model).graph, build, self.compiler)
         if self._transposes.is_needed(build):
