@@ -28,6 +28,7 @@ _ADVISERS = (
     options.other_memory_mode,
     options.larger_npu,
     options.smaller_weights,
+    options.costly_repairs,
 )
 
 

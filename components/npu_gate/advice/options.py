@@ -135,3 +135,14 @@ def smaller_weights(case: AdviceContext) -> Iterator[Ranked]:
     )
     if found := case.gain(f"`--clusters {_CLUSTERS}`", case.compile(clustered), after_text=caveat):
         yield Ranked(found.advice, found.weight - 0.25 * (found.weight > 1))
+
+
+def costly_repairs(case: AdviceContext) -> Iterator[Ranked]:
+    """What mending the quantisation cost, where time is short."""
+    record = case.report.quantisation
+    if record and record.extra_cycles > 0 and case.exceeded & _TIME:
+        yield remark(
+            f"Repairing what int8 lost added an estimated {record.extra_cycles:,} cycles on Ethos-U55-128. "
+            "`--skip-repairs gates,16-bit` wins them back, at the price of that accuracy.",
+            min(record.extra_cycles / (case.report.figures.cycles or 1), 1),
+        )

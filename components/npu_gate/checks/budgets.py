@@ -57,7 +57,7 @@ def blame_for(
             parts = [(t.name, t.size_bytes, "alive at the peak") for t in memory.peak_tensors if where == "Sram"]
             if target.arena == where:
                 parts = parts or [("the arena's tensors", figures.tensor_bytes, "in all")]
-                parts.append(("the runtime", figures.reserve_bytes, "for TFLM's own structures"))
+                parts.append(("the runtime", figures.reserve_bytes, "for its own structures"))
             if target.constants == where:
                 parts.append(("the compiled file", figures.flash_bytes, f"which {target.memory_mode} keeps there"))
             parts.sort(key=lambda part: -part[1])

@@ -18,7 +18,7 @@ def correct_timing(location: str, context: Context) -> TimingCorrection:
     """The correction from a table of timings. All of a timing is put down to the NPU, which errs on the slow side."""
     path = measurements_table(context.local(location))
     # Of the run's settings only the target's apply: these models were built before it.
-    kept = {*GROUPS["target"].model_fields, *GROUPS["general"].model_fields} - {"measurements"}
+    kept = {*GROUPS["target"].model_fields, *GROUPS["general"].model_fields, "runtime"} - {"measurements"}
     settings = Settings.from_mapping({k: v for k, v in context.settings.given().items() if k in kept})
     plain = context.changed(settings, target=context.named_target, timing_correction=None, weights_in_sram=False)
     text, clock_hz = read_text(path, "a table of timings"), plain.target.system.clock_hz

@@ -64,7 +64,7 @@ def _memory(report: Report, room: int) -> list[str]:
     memory, target = report.memory, report.target
     rows = [
         (f"Tensors, in {target.arena}", memory.tensor_bytes),
-        (f"TFLM's own share, in {target.arena}", memory.reserve_bytes),
+        (f"the runtime's own share, in {target.arena}", memory.reserve_bytes),
         ("Cache, in Sram", memory.cache_bytes),
         (f"Constants, in {target.constants}", memory.constant_bytes),
         (f"Commands, in {target.constants}", memory.command_stream_bytes),
