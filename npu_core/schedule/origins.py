@@ -5,11 +5,12 @@ names of the tensors that the CPU sees, so the others cost no flash, and a file 
 """
 
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from npu_core.graph import Graph, Model, Operator, layer_name
 from npu_core.graph.builder import Emitter
+from npu_core.vela import ScheduledOperation
 
 
 def layer_names(graph: Graph) -> list[str]:
@@ -62,3 +63,17 @@ def origins(graph: Graph, layers: Container[str]) -> list[str | None]:
         before = (found[producers[tensor]] for tensor in operator.inputs if tensor in producers)
         found[operator] = found[operator] or next(filter(None, before), None)
     return list(found.values())
+
+
+def step_operators(graph: Graph, steps: Sequence[ScheduledOperation]) -> list[int | None]:
+    """The position of the operator that each of Vela's steps comes from, if any.
+
+    Vela loses track in some lowerings, such as that of ARG_MAX. Those steps lead up to one that writes a known output.
+    """
+    writers = {tensor.name: index for index, operator in enumerate(graph.operators) for tensor in operator.outputs}
+    found: list[int | None] = []
+    untracked = None
+    for step in reversed(steps):
+        untracked = writers.get(step.output, untracked) if step.operator_index is None else None
+        found.append(untracked if step.operator_index is None else step.operator_index)
+    return found[::-1]

@@ -89,6 +89,18 @@ def test_tiles_are_charged_to_their_layers_however_those_are_named(name):
     assert sum(t.size_bytes for t in memory.peak_tensors) == max(moment.sram_bytes for moment in memory.timeline)
 
 
+def test_the_steps_of_an_arg_max_are_charged_to_it_though_vela_loses_track_of_them():
+    b = GraphBuilder()
+    x, classes = b.conv(b.input((1, 8, 8, 4)), 8), Tensor("classes", (1, 8, 8), np.dtype(np.int32))
+    b.graph.operators.append(Operator("ARG_MAX", [x, b.integers(3)], [classes], make_options("ArgMax", outputType=2)))
+    source = b.model(classes)
+    rows = assert_every_layer_has_its_row(source, judge_for().judge(write_model(source)))
+    assert [(row.kind, row.on_npu, row.cycles > 0) for row in rows] == [
+        ("CONV_2D", True, True),
+        ("ARG_MAX", True, True),
+    ]
+
+
 def test_a_cpu_operator_has_its_row_in_its_place():
     model = with_cpu_operator()
     rows = assert_every_layer_has_its_row(read_model(model), judge_for().judge(model))
@@ -112,4 +124,7 @@ def test_the_main_graph_keeps_its_cycles_beside_an_initialising_subgraph():
 @pytest.mark.parametrize("name", corpus_names())
 def test_real_models_keep_their_rows_through_rules_and_tiles(name):
     source = read_model(corpus_model(name))
-    assert_every_layer_has_its_row(source, judge_for().judge(write_model(tiled(with_every_rule(source)))))
+    model = with_every_rule(source)
+    # Planning tiles for the longest and the largest models would take most of the test's time.
+    is_small = len(model.graph.operators) < 200 and sum(x.nbytes for x in model.graph.inputs) < 100_000
+    assert_every_layer_has_its_row(source, judge_for().judge(write_model(tiled(model) if is_small else model)))

@@ -10,7 +10,7 @@ from npu_core.estimate.cpu_work import operator_macs
 from npu_core.estimate.subgraphs import SubgraphProfile
 from npu_core.graph import Graph, Model, Operator, layer_name
 from npu_core.graph.operators import MOVES, RESHAPES, WEIGHTED, operands_of
-from npu_core.schedule.origins import layer_names, origins
+from npu_core.schedule.origins import layer_names, origins, step_operators
 from npu_core.target import Target
 from npu_core.vela import ScheduledOperation
 from npu_core.vela.compiled import CompiledModel
@@ -58,9 +58,9 @@ def _subgraph_rows(
     for operator, name in zip(given.operators, layer_names(given), strict=True):
         layers[name].given.append(operator)
     steps: defaultdict[int | None, list[ScheduledOperation]] = defaultdict(list)
-    for step in profile.build.steps:
+    for step, position in zip(profile.build.steps, step_operators(profile.graph, profile.build.steps), strict=True):
         if not step.on_cpu:
-            steps[step.operator_index].append(step)
+            steps[position].append(step)
     for index, (operator, origin) in enumerate(
         zip(profile.graph.operators, origins(profile.graph, layers), strict=True)
     ):

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from npu_core.estimate import Figures
 from npu_core.estimate.subgraphs import SubgraphProfile
 from npu_core.graph import layer_name
-from npu_core.schedule.origins import layer_names
+from npu_core.schedule.origins import layer_names, step_operators
 from npu_core.vela.build import Allocation
 from npu_core.vela.compiled import CompiledModel
 from npu_gate.report import model as report
@@ -31,11 +31,9 @@ def describe_memory(compiled: CompiledModel, figures: Figures, profiles: Sequenc
 
 
 def _layers_by_time(profile: SubgraphProfile) -> dict[int, str]:
-    names = layer_names(profile.graph)
-    return {
-        step.time: layer_name(step.output) if step.operator_index is None else names[step.operator_index]
-        for step in reversed(profile.build.steps)
-    }
+    names, steps = layer_names(profile.graph), profile.build.steps
+    owned = list(zip(steps, step_operators(profile.graph, steps), strict=True))
+    return {step.time: layer_name(step.output) if at is None else names[at] for step, at in reversed(owned)}
 
 
 def _moments(

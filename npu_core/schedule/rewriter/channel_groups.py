@@ -8,13 +8,19 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from npu_core.graph import ABSENT, Array, Operator, Quantisation, Tensor
-from npu_core.graph.operators import NPU_BINARY, NPU_POOLS, NPU_UNARY, RESHAPES, RESIZES, is_feature_map
+from npu_core.graph.operators import (
+    NPU_BINARY,
+    NPU_POOLS,
+    NPU_UNARY,
+    RESHAPES,
+    RESIZES,
+    WEIGHT_SLOTS,
+    WEIGHTED,
+    is_feature_map,
+)
 from npu_core.schedule.rewriter.convolution import read_constants
 from npu_core.schedule.rewriter.rule import Refusal, RewriteContext, is_ordinary, require
 
-_POSITIONS = {"CONV_2D": (0, 2), "DEPTHWISE_CONV_2D": (0, 2), "FULLY_CONNECTED": (0, 2), "TRANSPOSE_CONV": (2, 3)}
-"""Of the input and of the bias."""
-WEIGHTED = frozenset(_POSITIONS)
 EMPTY = -1
 """Among a selection of channels, a new one whose weights are all zero."""
 
@@ -101,7 +107,7 @@ class Channels:
 def _layer(operator: Operator) -> Layer | None:
     if operator.kind not in WEIGHTED or not is_ordinary(operator):
         return None
-    position, bias_position = _POSITIONS[operator.kind]
+    position, bias_position = WEIGHT_SLOTS[operator.kind].source, WEIGHT_SLOTS[operator.kind].bias
     x, stored, y = operator.inputs[position], operator.inputs[1], operator.output
     try:
         require(operator.activations == [x] and is_feature_map(x) and is_feature_map(y), "it is not quantised")
@@ -147,7 +153,7 @@ def _take(values: Array, channels: Array, axis: int, zero: int) -> Array:
 def _layer_operands(
     operator: Operator, bias: Array, inputs: Array | None, outputs: Array | None, y: Tensor
 ) -> list[Tensor]:
-    position, bias_position = _POSITIONS[operator.kind]
+    position, bias_position = WEIGHT_SLOTS[operator.kind].source, WEIGHT_SLOTS[operator.kind].bias
     operands = [*operator.inputs, ABSENT][: bias_position + 1]
     weights, values, quantisation = operands[1], operands[1].values, operands[1].q
     depthwise = operator.kind == "DEPTHWISE_CONV_2D"

@@ -7,14 +7,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 
 from npu_core.graph import Graph, Model, Operator, Tensor
-from npu_core.graph.operators import NPU_POOLS, RESIZES
+from npu_core.graph.operators import NPU_POOLS, REDUCTIONS, RESIZES, WEIGHTED
 from npu_core.schedule.rewriter.shared_weights import separate_shared_weights
 from npu_core.target import Target
 
 _WITH_OPTIONS = (
-    (NPU_POOLS | RESIZES)
-    | {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "CONCATENATION", "SOFTMAX"}
-    | {"MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
+    WEIGHTED | NPU_POOLS | RESIZES | REDUCTIONS | {"CONCATENATION", "SOFTMAX", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH"}
 )
 
 

@@ -11,7 +11,8 @@ from collections import defaultdict
 import numpy as np
 
 from npu_core.graph import Array
-from npu_core.schedule.rewriter.channel_groups import WEIGHTED, Channels, Group
+from npu_core.graph.operators import WEIGHTED
+from npu_core.schedule.rewriter.channel_groups import Channels, Group
 from npu_core.schedule.rewriter.rule import Edit, GraphRule, RewriteContext, require
 
 _LEAST_WEIGHTS = 2048

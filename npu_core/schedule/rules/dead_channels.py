@@ -13,10 +13,10 @@ import numpy as np
 from npu_core.arithmetic.scaling import quantise_multiplier, rescale
 from npu_core.evaluate.layers import activation_range
 from npu_core.graph import Array, Operator, Tensor
-from npu_core.graph.operators import NPU_POOLS, NPU_UNARY, RESHAPES, RESIZES, is_feature_map
+from npu_core.graph.operators import NPU_POOLS, NPU_UNARY, RESHAPES, RESIZES, WEIGHTED, is_feature_map
 from npu_core.graph.options import PADDINGS
 from npu_core.hardware.rates import LANES
-from npu_core.schedule.rewriter.channel_groups import WEIGHTED, Channels, Group, Layer
+from npu_core.schedule.rewriter.channel_groups import Channels, Group, Layer
 from npu_core.schedule.rewriter.rule import Edit, GraphRule, RewriteContext, require
 from npu_core.schedule.rewriter.tables import every_value, is_per_channel, tabulate
 
