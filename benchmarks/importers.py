@@ -32,23 +32,30 @@ def cells(timing, model, images):
     graph = read_model(model.read_bytes()).graph
     transposes = sum(operator.kind == "TRANSPOSE" for operator in graph.operators)
     data = (
-        {} if graph.inputs[0].quantisation else {"calibration": images, "input_scale": "1/255", "skip_repairs": "all"}
+        {}
+        if any(tensor.quantisation for tensor in graph.tensors())
+        else {"calibration": images, "input_scale": "1/255", "skip_repairs": "all"}
     )
     settings = npu_gate.Settings.of(target="ethos-u55-128", search="off", cache=False, **data)
     try:
         on_cpu = npu_gate.run(model, model.with_suffix(".out"), settings, check=False).report.figures.cpu_operators
-    except npu_gate.NpuGateError:
-        on_cpu = "does not compile"
+    except npu_gate.NpuGateError as error:
+        print(f"{model.name}: {error}", file=sys.stderr)
+        on_cpu = "not compiled"
     return f"{timing.cpu_s:.1f}", transposes, on_cpu
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--onnx2tf", type=Path, help="its command; without it, only npu-gate is measured")
-    other = parser.parse_args().onnx2tf
+    parser.add_argument("--files", default="*", help="a pattern for their names")
+    arguments = parser.parse_args()
+    other = arguments.onnx2tf
     titles = ("CPU, s", "Transposes", "CPU operators")
     header("File", *titles, *(f"onnx2tf: {title}" for title in titles if other))
-    for file in sorted(file for file in (corpus() / "pytorch").iterdir() if file.suffix in (".onnx", ".pt2")):
+    for file in sorted(
+        file for file in (corpus() / "pytorch").glob(arguments.files) if file.suffix in (".onnx", ".pt2")
+    ):
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (images := folder / "images").mkdir()

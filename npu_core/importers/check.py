@@ -8,7 +8,7 @@ import numpy as np
 from npu_core.graph import Array, Model, write_model
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.importers.lowering.view import Grid
-from npu_core.importers.source import Oracle, SourceInput
+from npu_core.importers.source import Oracle, Runner, SourceInput
 from npu_core.support.errors import InputError, ToolError
 
 _TOLERANCE, _HALF_TOLERANCE = 2e-3, 5e-2
@@ -71,7 +71,7 @@ class Comparison:
 
     def check(self, model: Model, further_share: float = 0.0) -> float:
         """The largest relative error of an output, or an error if that is more than rounding explains."""
-        graph, results = model.graph, _run(model, self.inputs, self.sample)
+        graph, results = model.graph, _runner(model, self.inputs)(self.sample)
         errors = []
         for tensor, port, result, expected, nearby in zip(
             graph.outputs, self.outputs, results, self.expected, self.nearby, strict=True
@@ -107,23 +107,28 @@ class Comparison:
         )
 
 
-def _run(model: Model, inputs: Sequence[Port], sample: Sequence[Array]) -> list[Array]:
-    """The real values of the outputs."""
-    fed = []
-    for tensor, port, x in zip(model.graph.inputs, inputs, sample, strict=True):
-        x = x.transpose(0, 2, 3, 1) if port.is_nhwc else x
-        fed.append((tensor.quantise(x) if tensor.quantisation else x.astype(tensor.dtype))[None])
-    results = ReferenceRunner(write_model(model), optimised=True).run(fed)
-    return [tensor.dequantise(result) for tensor, result in zip(model.graph.outputs, results, strict=True)]
+def _runner(model: Model, inputs: Sequence[Port]) -> Runner:
+    """From the file's inputs to the real values of the outputs."""
+    kernels = ReferenceRunner(write_model(model), optimised=True)
+
+    def run(sample: Sequence[Array]) -> list[Array]:
+        fed = []
+        for tensor, port, x in zip(model.graph.inputs, inputs, sample, strict=True):
+            x = x.transpose(0, 2, 3, 1) if port.is_nhwc else x
+            fed.append((tensor.quantise(x) if tensor.quantisation else x.astype(tensor.dtype))[None])
+        return [tensor.dequantise(each) for tensor, each in zip(model.graph.outputs, kernels.run(fed), strict=True)]
+
+    return run
 
 
 def check_integer_model(
     model: Model, reference: Model, sources: Sequence[SourceInput], inputs: Sequence[Port], outputs: Sequence[Port]
 ) -> None:
     """Refuse an integer model that strays from the file's own arithmetic, since no data may ever judge it."""
+    as_given = _runner(reference, inputs)
 
     def run(sample: Sequence[Array]) -> list[Array]:
-        return [each.reshape(port.shape) for each, port in zip(_run(reference, inputs, sample), outputs, strict=True)]
+        return [each.reshape(port.shape) for each, port in zip(as_given(sample), outputs, strict=True)]
 
     reals = [replace(port, stored_as=None) for port in outputs]
     try:

@@ -13,7 +13,7 @@ from npu_core.importers.trained_ranges import SHARES_GRID, grid_for, required_gr
 
 _OFF_GRID_STEPS = 2e-4
 _LEAST_STEPS = 8
-_SAMPLED_WEIGHTS = 64
+_SAMPLED_WEIGHTS = 6
 
 
 def weight_steps(rows: Array) -> tuple[Array, Array]:
@@ -25,17 +25,19 @@ def weight_steps(rows: Array) -> tuple[Array, Array]:
     peaks[peaks == 0] = 1.0
     scaled = rows / peaks[:, None]
     levels, is_exact = np.full(len(rows), 127), np.zeros(len(rows), bool)
-    few = -np.sort(-np.abs(scaled), axis=1)[:, :_SAMPLED_WEIGHTS]
-
-    def lies_on(values: Array, count: int) -> Array:
-        return np.asarray(np.abs(values * count - np.round(values * count)).max(axis=1) < _OFF_GRID_STEPS)
-
-    for count in range(_LEAST_STEPS, 129):
-        open_rows = np.flatnonzero(~is_exact)
-        open_rows = open_rows[lies_on(few[open_rows], count)]
-        found = open_rows[lies_on(scaled[open_rows], count) & (scaled[open_rows].max(axis=1) * count < 127.5)]
-        levels[found], is_exact[found] = count, True
+    counts = np.arange(_LEAST_STEPS, 129)
+    largest = np.sort(np.abs(scaled), axis=1)[:, None, -_SAMPLED_WEIGHTS:]
+    possible = _are_whole(largest * counts[:, None]) & (scaled.max(axis=1)[:, None] * counts < 127.5)
+    while (open_rows := np.flatnonzero(possible.any(axis=1) & ~is_exact)).size:
+        coarsest = possible[open_rows].argmax(axis=1)
+        possible[open_rows, coarsest] = False
+        fits = _are_whole(scaled[open_rows] * counts[coarsest, None])
+        levels[open_rows[fits]], is_exact[open_rows[fits]] = counts[coarsest[fits]], True
     return peaks / levels, is_exact
+
+
+def _are_whole(values: Array) -> Array:
+    return np.asarray((np.abs(values - np.rint(values)) < _OFF_GRID_STEPS).all(axis=-1))
 
 
 class IntegerConverter:

@@ -75,7 +75,7 @@ def erf(x: Value) -> Value:
 
     def emit(view: Value) -> Value:
         near = clip(view, -3.0, 3.0)
-        return activate("TANH", multiply(near, add(multiply(multiply(near, near), 0.10279), 1.12838)))
+        return activate("TANH", multiply(near, add(multiply(multiply(near, near), 0.10091), 1.12838)))
 
     return pointwise(erf_of, emit, x)
 

@@ -11,9 +11,10 @@ from typing import Any
 from npu_core.importers.source import Node, Ref, substituted
 
 _VIEWS = """
-alias chunk contiguous detach dropout expand expand_as flatten moveaxis movedim narrow numpy_T mT permute reshape
-reshape_as select slice split split_with_sizes squeeze swapaxes t tensor_split transpose unbind unflatten unfold
-unsqueeze view view_as
+_unsafe_view alias alpha_dropout broadcast_to chunk detach dropout expand expand_as feature_alpha_dropout
+feature_dropout flatten moveaxis movedim mT narrow numpy_T permute reshape reshape_as select slice split
+split_with_sizes squeeze swapaxes t tensor_split transpose unbind unflatten unfold unsafe_chunk unsafe_split unsqueeze
+view view_as
 """
 VIEWS = frozenset(_VIEWS.split())
 """The operators whose results share their first argument's memory."""

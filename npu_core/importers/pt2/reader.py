@@ -18,7 +18,7 @@ from npu_core.support.errors import InputError
 _SCHEMA_MAJOR = 8
 _STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
 _PLACEMENT = frozenset({"device", "layout", "memory_format", "non_blocking", "pin_memory"})
-_MAYBE_COPIES = frozenset({"contiguous", "flatten", "reshape", "reshape_as"})
+_MAYBE_COPIES = frozenset({"flatten", "reshape", "reshape_as"})
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),
     *(ValueError, KeyError, IndexError, TypeError, AttributeError, OverflowError),
@@ -111,7 +111,8 @@ def _node(node: Any, metas: Mapping[str, Any]) -> Node:
     outputs = [getattr(each, "name", "") for part in results for each in (part if isinstance(part, list) else [part])]
     if space == "aten" and arguments and outputs and getattr(arguments[0], "name", "") in metas and outputs[0] in metas:
         before, after = metas[arguments[0].name], metas[outputs[0]]
-        if name in ("to", "type_as") and before["dtype"] == after["dtype"] and not keywords.get("copy"):
+        is_unchanged = all(before[field] == after[field] for field in ("dtype", "strides"))
+        if name in ("contiguous", "to", "type_as") and is_unchanged and not keywords.get("copy"):
             name, arguments, keywords = "alias", arguments[:1], {}
         elif name in _MAYBE_COPIES and _is_contiguous(after) and not _is_contiguous(before):
             name += "_copy"

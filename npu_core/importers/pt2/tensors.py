@@ -172,7 +172,6 @@ def _same(x: Value, *ignored: Any) -> Value:
 
 _VIEWS: dict[str, Callable[..., Any]] = {
     "alias": _same,
-    "contiguous": _same,
     "detach": _same,
     "expand": _expand,
     "flatten": _flatten,
@@ -200,7 +199,7 @@ MOVES: dict[str, Callable[..., Any]] = {
         ("alpha_dropout", "dropout", "feature_alpha_dropout", "feature_dropout", "native_dropout"), _dropout
     ),
     **dict.fromkeys(("cat", "concat", "concatenate"), lambda tensors, dim=0: movement.concatenate(tensors, dim)),
-    **dict.fromkeys(("clone", "lift_fresh_copy"), _same),
+    **dict.fromkeys(("clone", "contiguous", "lift_fresh_copy"), _same),
     **dict.fromkeys(
         ("movedim", "moveaxis"),
         lambda x, source, destination: rearrange(x, lambda array: np.moveaxis(array, source, destination)),

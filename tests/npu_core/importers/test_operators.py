@@ -1,6 +1,8 @@
 """Layers of random geometry against onnxruntime, and the forms that they take."""
 
+import re
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -144,3 +146,8 @@ def test_the_cases_of_onnxs_own_suite_pass_or_are_refused():
     found = outcomes()
     assert not {name: result for name, result in found.items() if result.startswith("wrong")}
     assert Counter(found.values())["passed"] >= 0.7 * len(found) > 300
+
+
+def test_the_manual_lists_every_standard_operator():
+    words = set(re.findall(r"\w+", (Path(__file__).parents[3] / "docs/models.md").read_text()))
+    assert {kind for kind in DIALECT.operators if "." not in kind} <= words
