@@ -96,7 +96,7 @@ def _attribute(attribute: onnx.AttributeProto, opset: int) -> Any:
 
 
 def _layer_name(node: onnx.NodeProto) -> str:
-    """The node's name or, if an exporter only numbered it, the module that it or its weights came from."""
+    """The node's name or, if an exporter only numbered it, the module that its weights or it came from."""
     name = _text(node.name)
     if not _GENERATED_NAME.fullmatch(name):
         return name
@@ -104,7 +104,7 @@ def _layer_name(node: onnx.NodeProto) -> str:
     modules = [scope for scope in re.findall(r"'([^']*)'", _text(scopes))[:-1] if scope]
     weights = [found[1] for each in node.input[1:] if (found := _WEIGHTS.fullmatch(_text(each)))]
     numbered = "" if name[1:2].isdigit() else name  # its result's name says more than "n7"
-    return next(filter(None, [*modules[-1:], *weights, numbered, *map(_text, node.output)]), node.op_type)
+    return next(filter(None, [*weights, *modules[-1:], numbered, *map(_text, node.output)]), node.op_type)
 
 
 def _in_order(nodes: list[Node]) -> list[Node]:
