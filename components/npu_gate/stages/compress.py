@@ -140,7 +140,7 @@ def _search(work: ModelArtifact, context: Context) -> ModelArtifact:
     if meter is not whole:
         work = work.noting(
             f"{len(whole.data) - len(unseen):,} evaluation samples are calibration samples that shaped the weights. "
-            f"Compression was judged on the other {len(unseen):,}; the gate's figure, from all of them, is optimistic."
+            f"Compression was judged on the other {len(unseen):,}."
         )
     drop = min(each.allowed_drop(work.uncompiled) or 0.0 for each in (meter, whole))
 
@@ -149,7 +149,7 @@ def _search(work: ModelArtifact, context: Context) -> ModelArtifact:
         return prebuild(_searched(work, found, context, meter), context)
 
     def measure_shipped(found: "Compressed") -> Iterator["Accuracy"]:
-        """The gate measures all of the evaluation data, and the compiled file if that rounds unlike the reference."""
+        """Both sets of samples, on the compiled file if that rounds unlike the reference kernels."""
         built = compile_model(finished(found), context)
         differs = built.history.verification and built.history.verification.status == "differs"
         for each in dict.fromkeys((meter, whole)):

@@ -101,7 +101,7 @@ def test_samples_that_shaped_the_weights_never_judge_them(run, saved, model, mon
     assert set(judged) == {64, 128}
     assert len(verdict.compression.frontier) > 2
     assert work.uncompiled == model
-    assert any("is optimistic" in note for note in work.history.notes)
+    assert any("judged on the other 64" in note for note in work.history.notes)
 
 
 def test_a_search_that_was_killed_resumes(run, monkeypatch, caplog):
