@@ -15,7 +15,7 @@ from npu_core.graph.builder import Emitter
 from npu_core.graph.operators import RESHAPES, WEIGHTED, operands_of
 from npu_core.quantise import kernels
 from npu_core.quantise.kernels import is_real
-from npu_core.quantise.ranges import Ranges, quantisation_for
+from npu_core.quantise.ranges import Ranges, input_quantisation, quantisation_for
 from npu_core.quantise.recurrent import integer_lstm, variable_ranges
 from npu_core.quantise.weights import Layer, as_rows, real_bias, weight_scales
 from npu_core.quantise.wide_forms import WIDE_FORMS
@@ -55,7 +55,7 @@ class _Lowering:
         self.integer = kernels.integer_operators(model.graph, float_inputs)
         self.variables = variable_ranges(model, ranges)
         tabulated = (op.inputs[0] for op in model.graph.operators if op.kind in _STEEP_TABLES)
-        self.without_headroom = {*model.graph.inputs, *model.graph.outputs, *tabulated}
+        self.without_headroom = {*model.graph.outputs, *tabulated}
         self.out = Emitter()
         self.stored: dict[Tensor, Tensor] = {}
         self.forms: dict[tuple[Tensor, DType, Quantisation | None], Tensor] = {}
@@ -87,6 +87,8 @@ class _Lowering:
 
     def grid(self, tensor: Tensor, dtype: DType) -> Quantisation:
         """The quantisation that suits the tensor's own range."""
+        if tensor in self.source.graph.inputs:
+            return input_quantisation(self.ranges[tensor], dtype)
         has_room = dtype == _INT16 and tensor not in self.without_headroom and not tensor.is_constant
         room = _WIDE_HEADROOM if has_room else 1.0
         low, high = self.ranges[tensor]

@@ -67,7 +67,9 @@ def _peak(peaks: Any, share: float) -> float:
     if share < 1:
         return float(np.quantile(peaks, share))
     highest = float(peaks.max())
-    return highest if share == 1 else highest + (share - 1) * (highest - float(np.quantile(peaks, 0.9)))
+    if share == 1 or np.count_nonzero(peaks == highest) > 1:  # a peak that recurs is a limit, such as a white pixel
+        return highest
+    return highest + (share - 1) * (highest - float(np.quantile(peaks, 0.9)))
 
 
 def _needed(reader: Operator, tensor: Tensor, ranges: Ranges, spans: Ranges) -> Range:
@@ -99,3 +101,12 @@ def quantisation_for(span: Range, dtype: np.dtype[Any], *, symmetric: bool = Fal
     choices = (min(max(count, 1), steps - 1) for count in (math.floor(ideal), math.ceil(ideal)))
     scale, below = min((max(-low / count, high / (steps - count)), count) for count in choices)
     return Quantisation.of(scale, limits.min + below)
+
+
+def input_quantisation(span: Range, dtype: np.dtype[Any]) -> Quantisation:
+    """As `quantisation_for`, but 8 bits divide the range into exactly 255 steps, so that a step is a pixel's level."""
+    q = quantisation_for(span, dtype)
+    if dtype != np.int8 or not span[0] < 0 < span[1]:
+        return q
+    scale = (span[1] - span[0]) / 255
+    return Quantisation.of(scale, round(-128 - span[0] / scale))

@@ -222,3 +222,12 @@ def test_detection_postprocessing_stays_in_float_behind_integer_layers(tmp_path)
     assert [tensor.dtype for tensor in (graph.inputs[0], *graph.operators[-1].inputs)] == [np.int8, *[np.float32] * 3]
     assert result.outcome.plain_noise_ratio < 0.01
     assert not [note for note in result.notes if "Replace these" in note]
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 1), (-1, 1)])
+def test_a_step_of_an_image_input_is_one_level_of_a_pixel(tmp_path, low, high):
+    b = FloatBuilder((1, 2, 2, 3))
+    (tmp_path / "m.tflite").write_bytes(b.build(b.convolution(b.x, 8)))
+    np.save(tmp_path / "x.npy", low + (high - low) / 255 * b.random.integers(256, size=(200, 2, 2, 3)))
+    result = quantise_model(tmp_path / "m.tflite", open_dataset(tmp_path / "x.npy"))
+    assert read_model(result.model).graph.inputs[0].q.scale == pytest.approx((high - low) / 255)
