@@ -133,7 +133,7 @@ def main() -> None:
         "onnxruntime",
         "Repairs",
         "Cycles",
-        "TensorFlow's",
+        "TensorFlow's cycles",
         "CPU, s",
     )
     for name in parser.parse_args().names or MODELS:
