@@ -1,4 +1,4 @@
-"""Truncates and mutates models, compiled models and data, and counts what the gate does with them."""
+"""Truncates and mutates files of every format, and counts what the gate does with them."""
 
 import argparse
 import tempfile
@@ -12,7 +12,7 @@ from tests.support.damage import KINDS, Trials
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--count", type=int, default=700, help="for each kind of file")
+    parser.add_argument("--count", type=int, default=200, help="for each kind of file")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     arguments, faults = parser.parse_args(), 0

@@ -101,6 +101,27 @@ def main_job(folder, mlia):
         )
 
 
+def other_formats(folder):
+    """A first run on each other kind of model and data."""
+    models, pytorch, coco = corpus() / "models", corpus() / "pytorch", corpus() / "data/coco"
+    faces = ("--calibration", coco / "images/train", "--input-mean", 127, "--input-std", 128)
+    yolo = (models / "yolov8n_192.tflite", "--head", "yolov8", "--input-scale", "1/255", "--evaluation")
+    pair = (models / "nxp_face_detection.tflite", models / "nxp_iris_landmark.tflite")
+    runs = {
+        "UltraFace as ONNX": (pytorch / "ultraface_rfb_320.onnx", *faces),
+        "UltraFace as `.pt2`": (pytorch / "ultraface_slim_320.pt2", *faces),
+        "UltraFace as `.tosa`": (pytorch / "ultraface_slim_320.tosa",),
+        "UltraFace as `.pte`": (pytorch / "ultraface_slim_320_u55.pte",),
+        "ResNet-8 with `--runtime executorch`": (models / "mlperf_resnet8_int8.tflite", "--runtime", "executorch"),
+        "YOLOv8n with 206 images in a `data.yaml`": (*yolo, coco / "data.yaml"),
+        "BlazeFace and the iris model with `--together`": (*pair, "--together"),
+    }
+    print()
+    header("`run --search off`", "Time and memory")
+    for label, words in runs.items():
+        show(label, timed(BIN / "npu-gate", "run", *words, *TARGET, "--search", "off", "--out", folder / "formats"))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mlia", type=Path, help="MLIA's command, from an environment of its own")
@@ -108,6 +129,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         compare_models(Path(folder), mlia)
         main_job(Path(folder), mlia)
+        other_formats(Path(folder))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks._shared import BIN, header, row, timed
 from tests.support.builder import GraphBuilder
+from tests.support.onnx_models import OnnxBuilder
 
 
 def network(blocks=15, channels=32, size=32):
@@ -39,6 +40,22 @@ def main():
             "`--search off --sparsity 0.3`",
             *(run(network(3), *options, samples=n) for n in (2000, 20000)),
         )
+
+        def from_table(count):
+            values = np.random.default_rng(0).standard_normal((count, 8 * 8 * 3))
+            np.savetxt(table := Path(name, "samples.csv"), values, "%.3f", ",")
+            return run(network(1, size=8), "--search", "off", "--evaluation", table)
+
+        def from_onnx(blocks):
+            b = OnnxBuilder()
+            x = b.conv(b.input([1, 3, 32, 32], "images"), 3, 32, stride=2)
+            for _ in range(blocks):
+                x = b.Add(x, b.conv(b.Relu(x), 32, 32))
+            options = ("--search", "off", "--calibration", data, "--skip-repairs", "all")
+            return run(b.save(Path(name, "model.onnx"), x).read_bytes(), *options, samples=100)
+
+        row("2,000 rows of CSV", "`--search off`", from_table(2000), from_table(20000))
+        row("46 ONNX nodes", "`--search off --skip-repairs all`", from_onnx(15), from_onnx(150))
 
 
 if __name__ == "__main__":

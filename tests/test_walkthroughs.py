@@ -7,6 +7,7 @@ from tests.support.command import read_report
 from tests.support.corpus import corpus_file
 from tests.support.orchestrators import Airflow
 from tests.support.pages import examples, run_example
+from tests.support.pytorch import torch_path
 
 pytestmark = pytest.mark.integration
 
@@ -33,3 +34,10 @@ def test_a_keras_regressor_through_airflow(tmp_path):
     npu_gate.fetch(tmp_path / "registry", tmp_path / "release")
     accuracy = read_report(tmp_path / "release")["accuracy"]
     assert accuracy["metric"] == "mae" and 0 < accuracy["value"] <= 0.1
+
+
+def test_a_pytorch_classifier_through_kubeflow(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", torch_path(tmp_path / "torch"))
+    run_example(example("python", "torch"), "python", tmp_path)
+    (version,) = npu_gate.versions(tmp_path / "registry")
+    assert version.manifest.figures["accuracy"] >= 90

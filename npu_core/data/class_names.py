@@ -11,6 +11,7 @@ from npu_core.data.source import check_read_size, reading
 from npu_core.support.errors import InputError
 from npu_core.support.suggest import suggest
 
+_MAX_YAML_BYTES = 2**20
 _NUMBERED = re.compile(r"(\d+)\s*[\s:,;]\s*(.+)")
 
 
@@ -21,10 +22,12 @@ def read_text(path: Path, kind: str) -> str:
 
 
 def read_yaml(path: Path, kind: str) -> Any:
-    """Every value stays text, so that a class called `no` or `010` keeps its name."""
+    """A YAML file in which every value stays text, so that a class called `no` or `010` keeps its name."""
     import yaml
 
     with reading(path, kind):
+        if path.stat().st_size > _MAX_YAML_BYTES:
+            raise InputError(f"{path} is too large to be {kind}; the limit is 1 MiB.")
         return yaml.load(read_text(path, kind), yaml.BaseLoader)
 
 

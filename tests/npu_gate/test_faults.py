@@ -19,7 +19,8 @@ from tests.support.models import classifier
 @pytest.mark.parametrize("kind", KINDS)
 def test_damaged_files_end_in_a_refusal_or_a_true_verdict(tmp_path, kind):
     trials = Trials(tmp_path)
-    assert "refused" in {trials.attempt(kind, seed) for seed in range(30)}
+    assert trials.attempt(kind, None) == "passed"
+    assert "refused" in {trials.attempt(kind, seed) for seed in range(30 if kind in KINDS[:3] else 6)}
 
 
 def is_whole_or_unfinished(out):

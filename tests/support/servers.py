@@ -74,6 +74,8 @@ def faltering(upstream_port, statuses):
     refused = {}
 
     class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"  # which answers "Expect: 100-continue"
+
         def relay(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             if (self.command, self.path) not in refused:
@@ -88,6 +90,8 @@ def faltering(upstream_port, statuses):
             for name, value in headers:
                 if name.lower() != "transfer-encoding":
                     self.send_header(name, value)
+            if "Content-Length" not in dict(headers):
+                self.send_header("Content-Length", str(len(answer)))
             self.end_headers()
             self.wfile.write(answer)
 
