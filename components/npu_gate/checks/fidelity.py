@@ -58,7 +58,7 @@ def _prove(evidence: Evidence, draft: report.Report) -> Finding | None:
 
 
 def budget_decides(accuracy: "Accuracy", settings: Settings) -> bool:
-    """Not where its metric could miss the damage.
+    """Whether an accuracy budget takes the place of this proof. It does not where its metric could miss the damage.
 
     A mean error misses a small output, and agreement a rare class. A user's metric that does not fall at all may be
     blind, or may be an error whose direction was not declared.
@@ -90,9 +90,9 @@ def _loss_by_labels(accuracy: "Accuracy") -> tuple[float, float]:
 def _culprit(evidence: Evidence) -> str:
     work = evidence.artifact
     is_compressed = bool(work.history.compression and work.history.compression.methods)
-    if work.came_as_float:
-        return "Quantising and compressing" if is_compressed else "Quantising"
-    return "Compressing"
+    if not is_compressed:
+        return "Quantising"
+    return "Quantising and compressing" if work.came_as_float else "Compressing"
 
 
 def _remedy(evidence: Evidence) -> str:

@@ -48,14 +48,16 @@ class Measurement:
         """The evaluation samples that no training has learnt, since a model does better on the others."""
         work, is_retrained = self.work, bool(self.context.settings.train_epochs)
         calibration, fed = work.dataset_for(self.context.calibration), work.dataset_for(evaluation)
-        is_fine_tuned = work.history.compression is not None and work.history.compression.fine_tuned
-        if not (calibration and fed and (is_retrained or is_fine_tuned)):
+        # The compression search fits weights to the calibration samples, even where it does not fine-tune.
+        compression = work.history.compression
+        is_fitted = bool(compression and compression.methods and compression.frontier)
+        if not (calibration and fed and (is_retrained or is_fitted)):
             return evaluation
         from npu_core.compress.separation import separate
 
         inputs = read_model(work.uncompiled).graph.inputs
         # Retraining has all the calibration samples that are not held back. Compression leaves out some shared ones.
-        unseen = separate(calibration, fed, inputs)[1] if is_fine_tuned else fed
+        unseen = separate(calibration, fed, inputs)[1] if is_fitted else fed
         unseen = unseen.without(calibration.hold_back()[0], inputs) if is_retrained else unseen
         if not unseen:
             raise InputError(
