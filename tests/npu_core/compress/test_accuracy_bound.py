@@ -102,7 +102,6 @@ def test_the_allowance_holds_for_resnet8():
     )
     losses, forecasts = original - np.array(others), [schedule.forecast_loss(v.distortion) for v in versions]
     shares = [overrun_share(losses, lambda: forecasts, allowed, 600, random) for allowed in (0.5, 1, 1.5, 2)]
-    print(losses.mean(axis=1), forecasts, shares)
     assert max(shares) <= MOST_OFTEN
 
 
