@@ -58,6 +58,8 @@ def _find(name: str) -> tuple[str, str, Profile]:
     is_file = "/" in name or path.suffix.lower() in (".toml", ".yaml", ".yml", ".json") or path.is_file()
     if is_file and canonical_name(name) not in builtin_profiles():
         profile = read_profile(path)
+        if profile.name and canonical_name(profile.name) in builtin_profiles():
+            raise InputError(f"In {name}, name is that of a built-in target. Choose another.")
         return profile.name or path.stem, name, profile
     return canonical_name(name), f"the target {canonical_name(name)}", builtin_profile(name)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,8 +11,8 @@ from npu_core.estimate import Goal, Judge, Limits
 from npu_core.estimate.timing_correction import TimingCorrection
 from npu_core.support.cache import Cache, content_key
 from npu_core.support.errors import InputError
-from npu_core.target import Firmware, Target, resolve_target
-from npu_core.target.profiles import board_names
+from npu_core.target import Capacities, Target, load_system, resolve_target
+from npu_core.target.profiles import builtin_profiles
 from npu_core.vela import Compiler, VelaOptions
 from npu_gate.budgets import RESOURCES
 from npu_gate.settings import GROUPS, OPTIONS, Settings
@@ -145,8 +145,7 @@ class Context:
         if (stored := self._carried.target) and not (
             settings.system_config or settings.memory_mode or settings.vela_config
         ):
-            if stored.name in board_names() and stored.firmware == Firmware() and not stored.named_by_file:
-                stored = _with_todays_firmware(stored)
+            stored = _as_built_in(stored) if stored.name in builtin_profiles() and not stored.named_by_file else stored
             # A folder is data: it does not get to name a program to run.
             return replace(stored, vela_executable=settings.vela_executable, cycles_scale=1.0)
         raise InputError("Name a target, such as --target ethos-u55-256. `npu-gate targets` lists them.")
@@ -221,9 +220,15 @@ class Context:
         return tuple(parts)
 
 
-def _with_todays_firmware(stored: Target) -> Target:
-    """A board as a folder of npu-gate 0.1 holds it knows nothing of its CPU, its firmware or its model partition."""
-    board = resolve_target(stored.name)
-    flash_bytes = min(filter(None, (stored.capacities.flash_bytes, board.capacities.flash_bytes)))
-    capacities = replace(stored.capacities, flash_bytes=flash_bytes)
-    return replace(stored, cpu=board.cpu, firmware=board.firmware, capacities=capacities)
+def _as_built_in(stored: Target) -> Target:
+    """A built-in target as it is defined today, and not as a folder says. Only a system of the user's own is kept."""
+    own, system = resolve_target(stored.name), stored.system
+    if own.npu != stored.npu:  # in npu-gate 0.1, a profile's file could bear a built-in name
+        return stored
+    if system.is_arms:
+        system = load_system(own.npu, system.system_config, system.memory_mode)
+    elif system.system_config == own.system.system_config and not own.system.is_arms:
+        system = replace(system, clock_hz=own.system.clock_hz, ports=own.system.ports, timings=own.system.timings)
+    sizes = zip(astuple(stored.capacities), astuple(own.capacities), strict=True)
+    capacities = Capacities(*(min((size for size in pair if size is not None), default=None) for pair in sizes))
+    return replace(own, system=system, capacities=capacities)

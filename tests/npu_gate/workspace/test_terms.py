@@ -1,5 +1,7 @@
 """A folder that is judged again is held to what it was judged on before."""
 
+import json
+
 import pytest
 
 import npu_gate
@@ -58,3 +60,15 @@ def test_the_timing_correction_is_kept_for_the_same_board(saved, tmp_path):
     assert again.figures.cycles == first.figures.cycles == pytest.approx(3 * cycles[8], 0.01)
     assert again.estimate.calibration == first.estimate.calibration
     assert npu_gate.gate(out, SILENT.changed(target="corstone-300")).estimate.calibration is None
+
+
+@pytest.mark.parametrize("target", ["ethos-u55-128", "himax-we2"])
+def test_a_folder_cannot_redefine_a_built_in_target(target, tmp_path):
+    first = judged(tmp_path / "out", target=target)
+    history = json.loads((tmp_path / "out/stages.json").read_text())
+    history["target"]["system"]["clock_hz"] *= 10
+    history["target"]["capacities"]["sram_bytes"] *= 10
+    history["target"]["cycles_scale"] = 0.1
+    (tmp_path / "out/stages.json").write_text(json.dumps(history))
+    again = npu_gate.gate(tmp_path / "out", SILENT)
+    assert (again.figures, again.budgets) == (first.figures, first.budgets)
