@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from npu_core.estimate.cpu_work import Work, work_of
-from npu_core.estimate.cpu_work import operator_macs as operator_macs
+from npu_core.estimate.cpu_work import Work, operator_macs, work_of
 from npu_core.graph import Operator
 from npu_core.graph.operators import CONVERSIONS, POOLS
 from npu_core.target.target import Cpu
