@@ -1,52 +1,40 @@
 """Runs the commands and examples of the manual's pages that need no server, in the order shown."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from npu_gate.settings import OPTIONS
 from npu_gate.settings.reference import with_current_tables
-from tests.support.command import BIN
 from tests.support.models import classifier, labelled_samples
+from tests.support.pages import anchors, code_blocks, run_example
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TOPICS = ("getting-started", "configuration", "figures", "compression", "rewrites", "weight-codec", "stream-estimate")
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
+RUNNABLE = (
+    "../README.md",
+    "getting-started.md",
+    "configuration.md",
+    "compression.md",
+    "internals/scheduler.md#algebraic-rewrites",
+    "internals/simulator.md#counting-from-the-command-stream",
+    "internals/simulator.md#the-weight-codec",
+)
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)])
+@pytest.mark.parametrize("page", RUNNABLE)
 def test_the_examples_run(page, saved, tmp_path):
     saved(classifier(), "model.tflite")
     for seed, name in enumerate(("calibration.npz", "evaluation.npz")):
         saved(labelled_samples(classifier(), seed=seed), name)
-    environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    blocks = re.findall(r"^```(sh|python|yaml)\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
+    blocks = [(language, text) for language, text in code_blocks(page) if language in ("sh", "python", "yaml")]
     assert blocks
     for language, text in blocks:
         if language == "yaml":
             saved(text.encode(), text.split()[1])
-        elif text.startswith("def score("):
-            saved(text.encode(), "mine.py")
-            words = [
-                "run",
-                "model.tflite",
-                "--target",
-                "ethos-u55-128",
-                "--search",
-                "off",
-                "--evaluation",
-                "evaluation.npz",
-            ]
-            subprocess.run(
-                [BIN / "npu-gate", *words, "--metric", "mine:score", "--min-accuracy", "99"], cwd=tmp_path, check=True
-            )
         elif not text.startswith("make "):  # CI itself runs those
-            program = ["bash", "-ec"] if language == "sh" else [sys.executable, "-c"]
-            subprocess.run([*program, text], cwd=tmp_path, env=environment, check=True)
+            run_example(text, language, tmp_path)
 
 
 def test_every_setting_is_documented_as_the_command_describes_it():
@@ -57,6 +45,8 @@ def test_every_setting_is_documented_as_the_command_describes_it():
 
 def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
     for page in PAGES:
-        for link in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+        for link, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+            target = page.parent / link if link else page
+            assert target.exists(), f"{page.name} links to {link}"
+            assert not anchor or anchor in anchors(target.read_text()), f"{page.name} links to {link}#{anchor}"
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []

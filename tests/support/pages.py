@@ -4,13 +4,34 @@ import os
 import re
 import subprocess
 import sys
+from itertools import count
 
 from tests.support.orchestrators import PATH
 from tests.support.servers import ROOT
 
 
+def anchors(text):
+    """Each heading's anchor, as GitHub spells it, with its level and its place in the text."""
+    prose, found = re.sub(r"(?ms)^```.*?^```", lambda block: " " * len(block[0]), text), {}
+    for heading in re.finditer(r"(?m)^(#+) (.*)", prose):
+        name = re.sub(r"[^\w\- ]", "", heading[2].lower()).replace(" ", "-")
+        unique = next(anchor for n in count() if (anchor := f"{name}-{n}" if n else name) not in found)
+        found[unique] = len(heading[1]), heading.start()
+    return found
+
+
+def code_blocks(page):
+    """The language and the text of each block in a page, or in the section that "page.md#anchor" names."""
+    name, _, anchor = page.partition("#")
+    text = (ROOT / "docs" / name).read_text(encoding="utf-8")
+    if anchor:
+        level, start = (headings := anchors(text))[anchor]
+        text = text[start : next((at for depth, at in headings.values() if at > start and depth <= level), None)]
+    return re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text)
+
+
 def examples(page, language):
-    found = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    found = [text for written_in, text in code_blocks(page) if written_in == language]
     assert found
     return found
 
