@@ -1,5 +1,6 @@
 """The emulated board, for tests and benchmarks."""
 
+import fcntl
 import re
 import shutil
 import tarfile
@@ -49,7 +50,11 @@ def runtime_source():
             unpacked.rename(folder)
         except OSError:  # another process was quicker
             shutil.rmtree(unpacked)
-    return RuntimeSource.at(folder)
+    source = RuntimeSource.at(folder)
+    with (folder.parent / "boot.lock").open("a") as lock:  # so that only one of several workers builds the library
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        runtime_library(source, LIBRARY_CACHE)
+    return source
 
 
 def boot(files, time_limit_s=300):

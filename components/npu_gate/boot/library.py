@@ -3,7 +3,6 @@
 import logging
 import os
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cached_property
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from npu_core.support.cache import Cache, content_key
 from npu_core.support.errors import InputError
-from npu_core.support.limits import jobs
+from npu_core.support.threads import in_parallel
 from npu_gate.boot.tools import ARCHIVER, C_COMPILER, CPU_FLAGS, CXX_COMPILER, BuildError, run_tool
 
 log = logging.getLogger(__name__)
@@ -110,11 +109,7 @@ def _build(root: Path, files: list[str]) -> bytes:
             precompiled = ("-include", str(header)) if "/micro/kernels/" in name else ()
             return _compile(root, name, Path(folder, f"{index}_{Path(name).stem}.o"), *precompiled)
 
-        pool = ThreadPoolExecutor(jobs())
-        try:
-            objects = list(pool.map(compile_file, range(len(files)), files))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        objects = list(in_parallel(lambda entry: compile_file(*entry), enumerate(files)))
         archive = Path(folder, "libruntime.a")
         run_tool(ARCHIVER, "rcsD", archive, *objects)
         return archive.read_bytes()

@@ -50,7 +50,7 @@ class Measurement:
         calibration, fed = work.dataset_for(self.context.calibration), work.dataset_for(evaluation)
         # The compression search fits weights to the calibration samples, even where it does not fine-tune.
         compression = work.history.compression
-        is_fitted = bool(compression and compression.methods and compression.frontier)
+        is_fitted = bool(compression and (compression.fine_tuned or (compression.methods and compression.frontier)))
         if not (calibration and fed and (is_retrained or is_fitted)):
             return evaluation
         from npu_core.compress.separation import separate
