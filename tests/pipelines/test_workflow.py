@@ -45,6 +45,6 @@ def test_the_workflow_s_commands_release_a_model_and_stop_a_regression(saved, tm
 def test_the_manual(saved, tmp_path):
     saved(small_model(0), "model.tflite")
     saved(small_model(1), "retrained.tflite")
-    for text in examples("gate.md", "sh"):
+    for text in examples("gate.md#the-verdict", "sh"):
         run_example(text.replace("npu-gate run", "npu-gate run --search off"), "sh", tmp_path)
     assert (tmp_path / "out/summary.json").is_file()

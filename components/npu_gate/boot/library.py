@@ -10,7 +10,7 @@ from pathlib import Path
 
 from npu_core.support.cache import Cache, content_key
 from npu_core.support.errors import InputError
-from npu_core.support.threads import in_parallel
+from npu_core.support.threads import parallel_map
 from npu_gate.boot.tools import ARCHIVER, C_COMPILER, CPU_FLAGS, CXX_COMPILER, BuildError, run_tool
 
 log = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ def _build(root: Path, files: list[str]) -> bytes:
             precompiled = ("-include", str(header)) if "/micro/kernels/" in name else ()
             return _compile(root, name, Path(folder, f"{index}_{Path(name).stem}.o"), *precompiled)
 
-        objects = list(in_parallel(lambda entry: compile_file(*entry), enumerate(files)))
+        objects = parallel_map(lambda entry: compile_file(*entry), enumerate(files))
         archive = Path(folder, "libruntime.a")
         run_tool(ARCHIVER, "rcsD", archive, *objects)
         return archive.read_bytes()

@@ -77,7 +77,7 @@ def test_only_a_tool_failure_is_retried(airflow, tmp_path):
 
 
 def test_the_manual_s_dag_works_through_s3_and_shows_no_secret(airflow, tmp_path):
-    (airflow.home / "dags/manual.py").write_text("\n".join(examples("airflow.md", "python")))
+    (airflow.home / "dags/manual.py").write_text("\n".join(examples("pipelines.md#airflow", "python")))
     port = free_port()
     store = {"conn_type": "aws", "login": "dummy-key", "password": SECRET}
     store["extra"] = {"endpoint_url": s3_settings(port)["AWS_ENDPOINT_URL"]}

@@ -107,7 +107,7 @@ def test_the_example_trains_and_publishes(tmp_path, monkeypatch):
 
 @pytest.mark.integration
 def test_the_manual(tmp_path):
-    run_example("\n".join(examples("kubeflow.md", "python")), "python", tmp_path)
-    for text in examples("kubeflow.md", "sh"):
+    run_example("\n".join(examples("pipelines.md#kubeflow-pipelines", "python")), "python", tmp_path)
+    for text in examples("pipelines.md#kubeflow-pipelines", "sh"):
         run_example(text.replace("pipelines/", f"{ROOT}/pipelines/"), "sh", tmp_path)
     assert {"gate.yaml", "release.yaml", "digits.yaml"} <= {file.name for file in tmp_path.glob("*.yaml")}
