@@ -13,8 +13,7 @@ from tests.support.models import classifier
 from tests.support.servers import QUIET, ROOT
 
 PATH = f"{BIN}{os.pathsep}{os.environ['PATH']}"
-# Both are real models. Only the first fits the budget.
-FITS, TOO_BIG, BUDGET = "models/mltk_magic_wand.tflite", "models/mlperf_kws_int8.tflite", "16KiB"
+BUDGET = "16KiB"
 
 
 def model_file(*, fits):

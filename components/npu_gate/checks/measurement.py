@@ -46,7 +46,9 @@ class Measurement:
 
     def _unseen(self, evaluation: "Dataset") -> "Dataset":
         """The evaluation samples that no training has learnt, since a model does better on the others."""
-        work, is_retrained = self.work, bool(self.context.settings.train_epochs)
+        work = self.work
+        repairs = work.history.quantisation.repairs if work.history.quantisation else ()
+        is_retrained = bool(self.context.settings.train_epochs) or any(r.name == "fine-tune" for r in repairs)
         calibration, fed = work.dataset_for(self.context.calibration), work.dataset_for(evaluation)
         # The compression search fits weights to the calibration samples, even where it does not fine-tune.
         compression = work.history.compression

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from npu_gate.checks.evidence import Evidence
 from npu_gate.firmware.facts import shared_edges
 from npu_gate.report.model import Accuracy
-from npu_gate.workspace.artifact import ModelArtifact
-from npu_gate.workspace.context import Context
 
 
-def notes_on(work: ModelArtifact, evidence: Evidence, accuracy: Accuracy | None, context: Context) -> Iterator[str]:
-    target = context.target
+def notes_on(evidence: Evidence, accuracy: Accuracy | None) -> Iterator[str]:
+    context, target = evidence.context, evidence.context.target
     if written := target.system.renamed_from:
         yield (
             f"The section {written} is given to Vela as {target.system.system_config}, because Vela takes the width of "

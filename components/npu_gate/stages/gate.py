@@ -28,7 +28,7 @@ def gate(artifact: ModelArtifact, context: Context) -> tuple[report.Report, Evid
     draft = _describe(evidence)
     for proof in PROOFS:
         draft = proof.enter(evidence, draft)
-    notes = (*artifact.history.notes, *notes_on(artifact, evidence, draft.accuracy, context))
+    notes = (*artifact.history.notes, *notes_on(evidence, draft.accuracy))
     return draft.model_copy(update={"passed": not draft.violations, "notes": notes}), evidence
 
 

@@ -7,6 +7,8 @@ import sys
 import pytest
 
 import npu_gate
+from tests.support.board import LIBRARY_CACHE, runtime_source
+from tests.support.command import read_report
 from tests.support.orchestrators import BUDGET, Airflow, model_file
 from tests.support.pages import examples
 from tests.support.releases import latest
@@ -101,3 +103,12 @@ heavy = ("tensorflow", "ethosu", "ai_edge_litert", "numba", "npu_gate.stages", "
 assert not [name for name in heavy if name in sys.modules]
 """
     subprocess.run([sys.executable, "-c", script], cwd=airflow.home / "dags", env=airflow.environment, check=True)
+
+
+def test_booting_is_one_of_the_proofs(airflow, tmp_path):
+    config = {"search": "off", "runtime_source": runtime_source().root}
+    params = {"model": model_file(fits=True), "workdir": tmp_path, "config": config}
+    done = airflow.test("npu_gate_example", params, NPU_GATE_CACHE=str(LIBRARY_CACHE.folder))
+    assert done.returncode == 0, done.stdout[-3000:]
+    (out,) = tmp_path.glob("*/*/npu_gate/out")
+    assert read_report(out)["boot"]["passed"]

@@ -84,7 +84,9 @@ def test_an_operator_whose_operands_make_no_sense_is_refused():
 
 
 def test_a_custom_operator_does_not_pass_for_the_builtin_of_its_name():
-    assert "no kernel for FLOOR" in objection(example.custom("FLOOR", *([example.tensor("float32", (2,))] for _ in "io")))
+    assert "no kernel for FLOOR" in objection(
+        example.custom("FLOOR", *([example.tensor("float32", (2,))] for _ in "io"))
+    )
 
 
 def test_an_npu_operator_that_tflm_would_refuse_is_refused():

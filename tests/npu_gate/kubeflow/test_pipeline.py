@@ -9,6 +9,8 @@ from kfp import components, local
 import npu_gate
 from npu_gate.kubeflow import gate_pipeline, make_gate_pipeline
 from npu_gate.kubeflow.__main__ import write_yaml
+from tests.support.board import LIBRARY_CACHE, runtime_source
+from tests.support.command import read_report
 from tests.support.orchestrators import BUDGET, PATH, kubeflow_steps, model_file
 from tests.support.pages import examples, run_example
 from tests.support.releases import small_model
@@ -111,3 +113,12 @@ def test_the_manual(tmp_path):
     for text in examples("pipelines.md#kubeflow-pipelines", "sh"):
         run_example(text.replace("pipelines/", f"{ROOT}/pipelines/"), "sh", tmp_path)
     assert {"gate.yaml", "release.yaml", "digits.yaml"} <= {file.name for file in tmp_path.glob("*.yaml")}
+
+
+@pytest.mark.integration
+def test_booting_is_one_of_the_proofs(root, tmp_path, monkeypatch):
+    model = model_file(fits=True)
+    config = {"target": "ethos-u55-128", "search": "off", "runtime_source": str(runtime_source().root)}
+    monkeypatch.setenv("NPU_GATE_CACHE", str(LIBRARY_CACHE.folder))
+    task = gate_pipeline(model=str(model), config=yaml.safe_dump(config))
+    assert read_report(task.output.path)["boot"]["passed"]
