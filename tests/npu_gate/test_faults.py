@@ -51,6 +51,8 @@ def test_a_run_that_is_killed_leaves_nothing_that_looks_finished_and_no_worker(s
         "ethos-u55-128",
         "--sparsity",
         "0.3",
+        "--waive",
+        "fidelity",
         "--no-cache",
         "--out",
         out,

@@ -1,11 +1,10 @@
 import os
-import shutil
 import subprocess
 
 import pytest
 import yaml
 
-from tests.support.orchestrators import PATH, model_file
+from tests.support.orchestrators import PATH
 from tests.support.pages import examples, run_example
 from tests.support.releases import latest, small_model
 from tests.support.servers import ROOT, tool
@@ -36,7 +35,7 @@ def test_the_workflow_s_commands_release_a_model_and_stop_a_regression(saved, tm
 
     assert job(first_release=True) == [0, 0, 0]
     released = latest(tmp_path / "registry")
-    shutil.copyfile(model_file(fits=False), tmp_path / "model.tflite")
+    saved(small_model(channels=64), "model.tflite")
     assert job(first_release=False) == [3, 0, 3]
     assert "what the baseline allows" in (tmp_path / "page.md").read_text()
     assert len(released) == 3 and latest(tmp_path / "registry") == released

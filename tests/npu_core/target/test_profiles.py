@@ -168,5 +168,5 @@ def test_a_vendors_older_vela_makes_the_build_and_the_report_says_how(base, tmp_
     report = judged(classifier(), tmp_path / "out", target=str(tmp_path / "board.toml"), verify=True)
     assert (report.passed, report.compiler.version, report.verification.status) == (True, "3.12.0", "identical")
     assert report.figures.cycles > 0
-    subprocess.run([vela, "out/model.tflite", *report.compiler.arguments], cwd=tmp_path, check=True)
-    assert (tmp_path / "output/model_vela.tflite").read_bytes() == (tmp_path / "out/model_vela.tflite").read_bytes()
+    subprocess.run([vela, "model.tflite", *report.compiler.arguments], cwd=tmp_path / "out", check=True)
+    assert (tmp_path / "out/output/model_vela.tflite").read_bytes() == (tmp_path / "out/model_vela.tflite").read_bytes()
