@@ -50,7 +50,7 @@ def main():
             b = OnnxBuilder()
             x = b.conv(b.input([1, 3, 32, 32], "images"), 3, 32, stride=2)
             for _ in range(blocks):
-                x = b.Add(x, b.conv(b.Relu(x), 32, 32))
+                x = b.Add(x, b.Tanh(b.conv(x, 32, 32)))
             options = ("--search", "off", "--calibration", data, "--skip-repairs", "all")
             return run(b.save(Path(name, "model.onnx"), x).read_bytes(), *options, samples=100)
 
