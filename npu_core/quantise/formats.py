@@ -44,9 +44,9 @@ def source_format(path: Path) -> SourceFormat:
 
 
 def _holds_keras_model(path: Path) -> bool:
-    """For a file without a suffix, as Kubeflow's artifacts are."""
+    """Whether a file is a Keras archive, by its content, since Kubeflow's artifacts have no suffix."""
     try:
         with zipfile.ZipFile(path) as archive:
             return {"config.json", "metadata.json"} <= set(archive.namelist())
-    except zipfile.BadZipFile:
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
         return False

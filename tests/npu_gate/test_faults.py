@@ -108,3 +108,7 @@ def test_a_file_past_the_size_limit_is_refused_without_being_read(tmp_path):
         preexec_fn=little_memory,
     )
     assert (done.returncode, "5,368,709,120 bytes; the limit is" in done.stderr) == (2, True)
+
+
+def test_an_archive_of_an_unknown_zip_version_is_refused(tmp_path):
+    assert Trials(tmp_path).attempt("pt2", 41) == "refused"
