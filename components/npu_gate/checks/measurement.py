@@ -46,12 +46,13 @@ class Measurement:
 
     def _unseen(self, evaluation: "Dataset") -> "Dataset":
         """The evaluation samples that no training has learnt, since a model does better on the others."""
-        work = self.work
+        work, compression = self.work, self.work.history.compression
         repairs = work.history.quantisation.repairs if work.history.quantisation else ()
         is_retrained = bool(self.context.settings.train_epochs) or any(r.name == "fine-tune" for r in repairs)
+        # Fixed pruning and clustering move the other weights to make up for the error on those same samples.
+        is_retrained |= bool(compression and compression.layers)
         calibration, fed = work.dataset_for(self.context.calibration), work.dataset_for(evaluation)
         # The compression search fits weights to the calibration samples, even where it does not fine-tune.
-        compression = work.history.compression
         is_fitted = bool(compression and (compression.fine_tuned or (compression.methods and compression.frontier)))
         if not (calibration and fed and (is_retrained or is_fitted)):
             return evaluation

@@ -15,6 +15,10 @@ _DATA = tuple(GROUPS["data"].model_fields)
 _KEPT = {name for group in _KEPT_GROUPS for name in GROUPS[group].model_fields} - {"waive", "show_images"}
 
 
+def _prepared_alike(one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    return all(one.get(name) == other.get(name) for name in _DATA if name not in ("calibration", "evaluation"))
+
+
 class Terms(Record):
     """A folder is data, so it names no code and no URL: it only remembers that the user did."""
 
@@ -52,6 +56,10 @@ class Terms(Record):
         paths = [local_path(value) for name, value in data.items() if OPTIONS[name].names == "path"]
         if settings.model_fields_set.isdisjoint(_DATA) and all(path and path.exists() for path in paths):
             kept |= data
+        elif "calibration" in data.keys() - settings.model_fields_set and _prepared_alike(data, settings.given()):
+            # The gate needs it to tell which of the new evaluation samples shaped the weights.
+            path = local_path(data["calibration"])
+            kept |= {"calibration": data["calibration"]} if path and path.exists() else {}
         return settings.changed(**kept) if kept else settings
 
     def after(self, verdict: Report) -> Self:

@@ -217,3 +217,8 @@ def test_samples_that_fine_tuning_learnt_do_not_judge_it(saved):
     history = built.history.model_copy(update={"compression": Compression(methods=("fine-tuning",), fine_tuned=True)})
     counts = [npu_gate.gate(work, settings).accuracy.samples for work in (built, replace(built, history=history))]
     assert counts == [200, 100]
+
+
+def test_samples_that_fixed_pruning_was_fitted_to_do_not_judge_it(judged, saved):
+    data = saved(labelled_samples(classifier(), 200), "both.npz")
+    assert judged(classifier(), calibration=data, evaluation=data, sparsity=0.1).accuracy.samples == 50
