@@ -130,11 +130,16 @@ class FloatModel:
         """
         values = dict(zip(self.sources, sources, strict=True))
         for step in self._steps:
-            run = step.node.forward if isinstance(step.node, Product) else step.node
-            output, memory = run(*(values[tensor] for tensor in step.inputs))
-            if on_product and isinstance(step.node, Product):
-                on_product(step.node.layer, output)
-            values[step.output] = output = np.clip(output, *step.clamp, out=output)
+            node, inputs = step.node, [values[tensor] for tensor in step.inputs]
+            memory: object
+            if isinstance(node, Product) and not on_product:
+                output, memory = node.forward(inputs[0], step.clamp)
+            else:
+                output, memory = node.forward(inputs[0]) if isinstance(node, Product) else node(*inputs)
+                if on_product and isinstance(node, Product):
+                    on_product(node.layer, output)
+                np.clip(output, *step.clamp, out=output)
+            values[step.output] = output
             if tape is not None:
                 tape.append((output, memory))
         return [values[tensor] for tensor in wanted or self.outputs]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from npu_core.compress.float_model.kernels import Floats
+from npu_core.compress.float_model.kernels import UNBOUNDED, Bounds, Floats
 from npu_core.compress.float_model.layer import FloatLayer
 from npu_core.compress.float_model.windows import FloatWindow
 from npu_core.graph import Operator
@@ -36,19 +36,18 @@ class Product:
             self._cached = cached = matrix, np.ascontiguousarray(kernel[:, 0] if self.layer.depthwise else kernel)
         return cached[1]
 
-    def forward(self, x: Floats) -> tuple[Floats, Floats]:
+    def forward(self, x: Floats, clamp: Bounds = UNBOUNDED) -> tuple[Floats, Floats]:
         """The output, and the input as `matrix_gradients` wants it."""
-        count = len(x)
+        count, bias = len(x), np.asarray(self.layer.matrix[:, -1] + self._offset, np.float32)
         if not self.layer.depthwise:
             x = x.reshape(count, -1, self._depth)
         elif self._copies > 1:
             x = np.repeat(x, self._copies, axis=-1)
         if self._transposed:
-            y = self._window.spread(x, self._kernel())
+            y = np.clip(self._window.spread(x, self._kernel()) + bias, *clamp)
         else:
             x = self._window.pad(x)
-            y = self._window.convolve(x, self._kernel())
-        y.reshape(-1, y.shape[2] * y.shape[3])[:] += np.tile(self.layer.matrix[:, -1] + self._offset, y.shape[2])
+            y = self._window.convolve(x, self._kernel(), bias, clamp)
         return y.reshape(count, *self._shape), x.reshape(count, -1, *x.shape[1:])
 
     def input_gradient(self, gradient: Floats) -> Floats:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import product
 
 import numpy as np
 
-from npu_core.compress.float_model.kernels import Floats, Offsets, add_channel_products, add_product
+from npu_core.compress.float_model.kernels import UNBOUNDED, Bounds, Floats, Offsets, product
 from npu_core.graph.window import Pair, Window
 
 Shape = tuple[int, ...]
@@ -52,19 +53,19 @@ class FloatWindow:
     def _offsets(self, padded: Floats, depthwise: bool) -> tuple[Offsets, Offsets]:
         return _window_offsets(self, padded.shape, depthwise)
 
-    def convolve(self, padded: Floats, kernel: Floats) -> Floats:
-        out = np.zeros((len(padded), *self.result, kernel.shape[-1]), np.float32)
+    def convolve(self, padded: Floats, kernel: Floats, bias: Floats | None = None, clamp: Bounds = UNBOUNDED) -> Floats:
+        out = np.empty((len(padded), *self.result, kernel.shape[-1]), np.float32)
         rows, taps = self._offsets(padded, kernel.ndim == 2)
-        _accumulate(out, _grid(out.shape, range(self.result[0]), range(self.result[1])), padded, rows, taps, kernel)
+        _write(out, _grid(out.shape, *map(range, self.result)), padded, rows, taps, kernel, bias, clamp)
         return out
 
     def kernel_gradient(self, padded: Floats, gradient: Floats, depthwise: bool) -> Floats:
         """The gradient of `convolve` for its kernel."""
         rows, taps = self._offsets(padded, depthwise)
         channels = gradient.shape[-1]
-        out = np.zeros((len(taps), channels), np.float32)
+        out = np.empty((len(taps), channels), np.float32)
         lines = gradient.reshape(-1, channels)
-        _accumulate(out, np.arange(0, out.size, channels), padded, taps, rows, lines if depthwise else lines[None])
+        _write(out, np.arange(0, out.size, channels), padded, taps, rows, lines if depthwise else lines[None])
         return out if depthwise else out.reshape(-1, padded.shape[-1], channels)
 
     def spread(self, y: Floats, kernel: Floats) -> Floats:
@@ -72,11 +73,13 @@ class FloatWindow:
         depthwise = kernel.ndim == 2
         kernel = kernel if depthwise else kernel.transpose(0, 2, 1)
         y = y.reshape(-1, *self.result, y.shape[-1])
-        out = np.zeros((len(y), *self.source, kernel.shape[-1]), np.float32)
-        padding, passes = _spreading(self, y.shape, out.shape, depthwise)
+        shape = len(y), *self.source, kernel.shape[-1]
+        padding, passes = _spreading(self, y.shape, shape, depthwise)
+        is_covered = sum(len(places) for places, *_ in passes) == math.prod(shape[:-1])
+        out = (np.empty if is_covered else np.zeros)(shape, np.float32)
         y = _padded(y, *padding, 0.0)
         for places, starts, taps, chosen in passes:
-            _accumulate(out, places, y, starts, taps, kernel[chosen])
+            _write(out, places, y, starts, taps, kernel[chosen])
         return out
 
     def phases(self, axis: int) -> list[tuple[range, list[int], list[int]]]:
@@ -114,7 +117,7 @@ def _spreading(
     )
     shape = (shape[0], shape[1] + sum(rows), shape[2] + sum(columns), shape[3])
     passes = []
-    for (lines, row_taps, row_shifts), (places, column_taps, column_shifts) in product(down, across):
+    for (lines, row_taps, row_shifts), (places, column_taps, column_shifts) in itertools.product(down, across):
         shifts = [(r + rows[0]) * shape[2] + c + columns[0] for r in row_shifts for c in column_shifts]
         taps = np.array(shifts, np.int64) * shape[3]
         passes.append(
@@ -149,8 +152,16 @@ def _with_channels(taps: Offsets, channels: int) -> Offsets:
     return (taps[:, None] + np.arange(channels)).reshape(-1)
 
 
-def _accumulate(out: Floats, places: Offsets, a: Floats, rows: Offsets, taps: Offsets, kernel: Floats) -> None:
-    if kernel.ndim == 2:
-        add_channel_products(out.reshape(-1), places, a.reshape(-1), rows, taps, np.ascontiguousarray(kernel))
-    else:
-        add_product(out, places, a, rows, taps, kernel.reshape(-1, kernel.shape[-1]))
+def _write(
+    out: Floats,
+    places: Offsets,
+    a: Floats,
+    rows: Offsets,
+    taps: Offsets,
+    kernel: Floats,
+    bias: Floats | None = None,
+    clamp: Bounds = UNBOUNDED,
+) -> None:
+    matrix = np.ascontiguousarray(kernel.reshape(-1, kernel.shape[-1]))
+    bias = np.zeros(kernel.shape[-1], np.float32) if bias is None else bias
+    product(out.reshape(-1), places, a.reshape(-1), rows, taps, matrix, bias, clamp, kernel.ndim == 2)

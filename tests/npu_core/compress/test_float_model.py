@@ -94,6 +94,16 @@ def test_the_three_products_of_a_window_agree(source, kernel, stride, dilation, 
     )
 
 
+@pytest.mark.parametrize(("depth", "channels"), [(3, 5), (40, 8), (70, 43)])
+def test_the_bias_counts_once_and_only_whole_sums_are_clamped(depth, channels):
+    window, random = FloatWindow(Window((21, 20), (3, 3))), np.random.default_rng(0)
+    shapes = (1, 21, 20, depth), (9, depth, channels), channels
+    x, weights, bias = (random.normal(size=shape).astype("f") for shape in shapes)
+    padded = window.pad(x)
+    expected = np.clip(window.convolve(padded, weights) + bias, -2, 3)
+    assert np.allclose(window.convolve(padded, weights, bias, (-2.0, 3.0)), expected, atol=1e-3)
+
+
 def test_an_unknown_operator_cuts_the_graph():
     network = FloatModel(read_model(with_cpu_operator()))
     assert "left_in_float" in [tensor.name for tensor in network.sources]
