@@ -26,7 +26,7 @@ class ResumableCompressor:
 
     def __init__(self, problem: Problem, progress: Progress, checkpoint: Checkpoint | None) -> None:
         self._problem, self._progress, self._checkpoint = problem, progress, checkpoint
-        self._requests: list[tuple[float, Objective]] = []
+        self._requests: list[tuple[float, Objective | None]] = []
         saved = checkpoint.load() if checkpoint else None
         self._compressor = Compressor(problem, progress, CompressorState.from_bytes(saved) if saved else None)
         if saved:
@@ -36,13 +36,18 @@ class ResumableCompressor:
     def state(self) -> CompressorState:
         return self._compressor.state
 
-    def version(self, distortion: float, objective: Objective) -> Version:
+    def version(self, distortion: float, objective: Objective | None) -> Version:
+        """The next version, which is a pilot if it has no `objective`."""
         self._requests.append((distortion, objective))
         wanted = [repr((*request, self._problem.options, self._problem.timed)) for request in self._requests]
         if any(done.request != request for done, request in zip(self.state.finished, wanted, strict=False)):
             self._compressor = Compressor(self._problem, self._progress)  # the user's metric has changed its mind
         while (count := len(self.state.finished)) < len(wanted):
-            self._compressor.version(*self._requests[count], wanted[count])
+            distortion, objective = self._requests[count]
+            if objective is None:
+                self._compressor.pilot(distortion, wanted[count])
+            else:
+                self._compressor.version(distortion, objective, wanted[count])
             if self._checkpoint:
                 self._checkpoint.save(self.state.to_bytes())
         return self.state.finished[len(wanted) - 1]

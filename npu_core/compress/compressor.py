@@ -18,7 +18,7 @@ from npu_core.compress.float_model.layer import FloatLayer
 from npu_core.compress.float_model.network import FloatModel
 from npu_core.compress.methods.channel_pruning import PruneChannels, prune
 from npu_core.compress.methods.low_rank import LowRank, split_layers
-from npu_core.compress.methods.rounding import round_layer, stream_bytes
+from npu_core.compress.methods.rounding import regridding_loss, round_layer, stream_bytes
 from npu_core.compress.methods.sparsity import Sparsify24, sparsify_2_4, suits_2_4
 from npu_core.compress.parameters import FINE_TUNING, CompressionParameters, Method
 from npu_core.compress.plan.allocate import Allocation, ModelCosts, Objective, Option, allocate
@@ -36,12 +36,14 @@ from npu_core.compress.train.staged_rounding import round_in_stages
 from npu_core.compress.train.supervised import train_on_labels
 from npu_core.data import Dataset
 from npu_core.estimate import Judge
+from npu_core.graph import read_model
 from npu_core.tasks import Task
 from npu_core.vela import VelaOptions
 
 logger = logging.getLogger(__name__)
 
-_MISFORECAST = 2.0
+_MISFORECAST, _FORGIVEN_SHARE = 2.0, 0.2
+_NEGLIGIBLE_SHARE = 0.02
 _PRUNING, _REFACTORING, _ROUNDING = "pruning", "refactoring", "rounding"
 
 
@@ -90,8 +92,7 @@ class Compressor:
         state, problem, teacher = self.state, self._problem, self._teacher
         self._progress.enter(Phase.PREPARING)
         for layer in state.network.layers:
-            stored_bytes = stream_bytes(layer, layer.finest().integers, problem.judge.target.npu)
-            layer.given_bits = 8 * stored_bytes / layer.weights.size
+            layer.given_bytes = stream_bytes(layer, layer.finest().integers, problem.judge.target.npu)
         state.excess = {_PRUNING: self._parameters.pruning_excess, _REFACTORING: 1.0, _ROUNDING: 1.0}
         model = problem.original.export()
         state.lowerings = lowering_prices(model, teacher, problem.judge, problem.options, self._parameters)
@@ -127,6 +128,16 @@ class Compressor:
         version = self._rounded(self._allocate((), objective, budget)[0], request)
         if version.distortion - state.spent > self._parameters.overshoot * budget:  # the forecast is now corrected
             version = self._rounded(self._allocate((), objective, budget)[0], request)
+        state.finished.append(version)
+        return version
+
+    def pilot(self, distortion: float, request: str = "") -> Version:
+        """A version that is only rounded, with its distortion on the calibration data as a whole. It never ships."""
+        state, excess = self.state, dict(self.state.excess)
+        objective = Objective(ModelCosts(flash_bytes=1 / state.untouched_costs.flash_bytes))
+        version = self._rounded(allocate(self._generator.table, (), objective, distortion), request)
+        version = replace(version, distortion=self._teacher.pool_distortion(FloatModel(read_model(version.model))))
+        state.excess = excess
         state.finished.append(version)
         return version
 
@@ -166,12 +177,12 @@ class Compressor:
                 self._used(edit.method)
         state.fishers = fishers
         self._estimate_fisher()
-        self._recover()
+        self._recover(self._teacher.distortion(state.network), distortion)
         logger.debug("%s: distortion %.4f", chosen, state.spent)
         return self._shape_choices(distortion - state.spent)
 
     def _reshape(self, options: Sequence[Option], most: float) -> None:
-        """Make these changes, unless they turn out to distort far more than was planned, and more than `most`."""
+        """Make these changes for a candidate of distortion `most`, unless they lose far more than was planned."""
         self._progress.enter(Phase.RESHAPING)
         state, teacher, changes = self.state, self._teacher, [option.change for option in options]
         network, before, methods, backup = state.network, state.spent, list(state.methods), state.network.copy()
@@ -188,7 +199,7 @@ class Compressor:
         self._split([change for change in splits if change.split.suits(change.layer)])
         after_all = teacher.distortion(network) if splits or sparse else after_cuts
         self._estimate_fisher()
-        self._recover()
+        self._recover(after_all, most)
         lasting = float(np.clip((state.spent - before) / max(after_all - before, 1e-12), 0.2, 1))
         for kind, loss in ((_PRUNING, after_cuts - before), (_REFACTORING, after_all - after_cuts)):
             if planned := sum(option.distortion for option in options if _kind(option) == kind):
@@ -199,7 +210,7 @@ class Compressor:
             [len(layer.matrix) for layer in network.layers if not layer.depthwise],
             *(state.spent, before + total, after_all),
         )
-        if state.spent > max(most, before + _MISFORECAST * total):
+        if state.spent > before + _MISFORECAST * total + _FORGIVEN_SHARE * max(most - before, 0):
             state.network, state.fishers, state.spent, state.methods = backup, backup_fishers, before, methods
 
     def _sparsify(self, layers: Sequence[FloatLayer]) -> None:
@@ -226,12 +237,19 @@ class Compressor:
             known = {**known, **estimate_fisher(state.network, self._teacher, numbers, samples, parameters, missing)}
         state.fishers = {layer: known[layer] for layer in state.network.layers}
 
-    def _recover(self) -> None:
-        """Fine-tune after a change to the float model, and measure what is left of its loss."""
-        state, parameters = self.state, self._parameters
-        settings = self._counts.shape_tuning, parameters.shape_step_scale
-        fine_tune(state.network, state.fishers, self._teacher, state.batch_numbers(), *settings, parameters=parameters)
-        state.spent = self._teacher.distortion(state.network)
+    def _recover(self, loss: float, level: float) -> None:
+        """Fine-tune after a change that has left the float model with this `loss`, and measure what remains.
+
+        A layer keeps its integers if rounding it again would lose more than training it is likely to win.
+        """
+        state, parameters, teacher = self.state, self._parameters, self._teacher
+        state.spent, fishers = loss, state.fishers
+        if self._counts.shape_tuning and loss > _NEGLIGIBLE_SHARE * level:
+            on_grid = (layer for layer in state.network.layers if layer.rounded)
+            held = [layer for layer in on_grid if regridding_loss(layer, fishers[layer]) > _NEGLIGIBLE_SHARE * loss]
+            settings = state.batch_numbers(), self._counts.shape_tuning, parameters.shape_step_scale
+            fine_tune(state.network, fishers, teacher, *settings, held=held, parameters=parameters)
+            state.spent = teacher.distortion(state.network)
         vars(self).pop("_generator", None)
 
     def _used(self, method: Method) -> None:

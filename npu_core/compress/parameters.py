@@ -69,15 +69,15 @@ class CompressionParameters:
     """Multiplies the samples that are trained on. At zero, nothing is fine-tuned."""
 
     # The distortions to try, as shares of the one that should just spend the allowed drop.
-    fine_levels: tuple[float, ...] = (0.35, 0.65, 0.9, 1.15, 1.45, 1.8)
-    """For a classifier."""
-    coarse_levels: tuple[float, ...] = (0.06, 0.45, 0.7, 0.84, 0.98)
-    """For a classifier with `few_samples`. Its bound rests on the forecast, and so fails from about 0.8 on."""
+    fine_levels: tuple[float, ...] = (0.35, 0.65, 0.9, 1.1, 1.3, 1.55, 1.8)
+    """Where the drop can be forecast."""
+    coarse_levels: tuple[float, ...] = (0.1, 0.35, 0.5, 0.62, 0.73, 0.84, 0.95)
+    """The same with `few_samples`. The bound then rests on the forecast, and so fails from about 0.8 on."""
     few_samples: int = 2000
     detection_levels: tuple[float, ...] = (0.1, 0.25, 0.45, 0.7, 1.0, 1.4)
     wide_levels: tuple[float, ...] = (0.03, 0.12, 0.35, 0.7, 1.4, 3.0, 7.0)
     """Where nothing foretells what distortion costs."""
-    label_training_reach: float = 0.7
+    label_training_reach: float = 1.7
     """The points by which the levels reach further after training on labels. No bound counts on them."""
     detection_nats: float = 18.0
     """The detection loss that would cost all of a detector's mAP, at the rate of small losses."""
@@ -91,6 +91,15 @@ class CompressionParameters:
     """An estimate from a few hundred samples, which may be memorised, is kept within these."""
     forecast_doubt: float = 0.4
     """The standard error of a forecast, as a share of it."""
+
+    # The forecast of a detector's drop.
+    pilot_nats: float = 3.0
+    """The distortion of the pilot, which costs about a quarter of a detector's mAP."""
+    pilot_exponent: float = 0.7
+    """Up to the pilot's, the drop is taken to grow as this power of the distortion."""
+    pilot_errors: float = 3.0
+    pilot_most_share: float = 0.35
+    """Its drop counts if it is at least `pilot_errors` standard errors, and at most this share of the mAP."""
 
     # Samples. They follow from the model's size, never from the clock.
     fisher_samples: Quota = Quota(200e9, 96, 2048)
@@ -120,6 +129,8 @@ class CompressionParameters:
     # The distillation loss.
     temperature: float = 2.0
     """Softer probabilities let confident samples count too. Calibration data is often memorised, so most are."""
+    most_doubt: float = 0.85
+    """Probabilities are not softened if that spreads them wider than this, as it hides the classes that can win."""
     detection_temperature: float = 1.3
     """Lower, or a detector's thousands of empty cells would outweigh its objects."""
     box_tolerance: float = 0.1
@@ -141,6 +152,10 @@ class CompressionParameters:
     input_damping: Damping = Damping(0.015, 1e-3)
     shrinkage: float = 0.25
     """More damping for a factor that was fitted to few vectors, which would call most directions free."""
+    evening: float = 4.0
+    """How much harder such a factor's outputs are drawn to their mean. A class that no sample shows still matters."""
+    views_of_a_sample: int = 3
+    """The variations of one sample that teach a factor as much as new samples would."""
 
     # Fine-tuning. A step scale is the noise of the first steps, as a multiple of the loss that is left.
     batch_size: int = 32
@@ -150,6 +165,8 @@ class CompressionParameters:
     shape_step_scale: float = 0.7
     rounding_step_scale: float = 0.35
     """Much of what rounding loses cannot be trained away."""
+    few_weights: int = 25_000
+    """A model with more takes shorter steps after rounding, as the same samples tell less about each weight."""
     label_step_scale: float = 0.18
     label_temperature: float = 1.5
     """So that nothing is gained by mere confidence in memorised samples."""
@@ -182,22 +199,24 @@ class CompressionParameters:
     """How much more a missed budget counts than the objective."""
 
     def for_large_model(self) -> "CompressionParameters":
-        """Fewer and cheaper steps. A few hundred samples hardly train millions of weights, so K-FAC gets more."""
+        """Fewer and cheaper steps. A few hundred samples hardly train millions of weights, so K-FAC gets most."""
         return replace(
             self,
             fine_levels=(0.35, 0.8, 1.3),
-            coarse_levels=(0.3, 0.6, 0.78, 0.95),
+            coarse_levels=(0.25, 0.42, 0.55, 0.67, 0.78, 0.9),
             detection_levels=(0.15, 0.4, 0.7, 1.05),
             fisher_samples=Quota(400e9, 96, 2048),
             shape_tuning_samples=Quota(60e9, 64, 3072),
+            rounding_tuning_samples=Quota(20e9, 32, 6144),
             wide_levels=(0.03, 0.35, 1.4, 7.0),
             range_samples=64,
             shape_steps=1,
             edits_face_shapes=False,
             keeps_fisher=True,
+            pruning_excess=2.0,
             batch_size=8,
             step_factors=(0.72, 0.9),
-            stage_shares=(0.5, 0.85),
+            stage_shares=(),
         )
 
     def allows(self, method: Method) -> bool:

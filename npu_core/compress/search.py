@@ -42,6 +42,8 @@ class Allowance:
     """A further condition, for damage that the metric could miss."""
     measure_shipped: Callable[[Compressed], Iterable[Accuracy]] = lambda _: ()
     """Any other figures by which the chosen model will be held to the drop, such as those of its compiled file."""
+    measure_calibration: Callable[[bytes], Accuracy] | None = None
+    """The same metric on the calibration data, if that has labels."""
 
 
 def compress(
@@ -79,6 +81,11 @@ def compress(
         problem, progress = Problem(network, calibration, task, judge, options, timed, parameters), Progress()
         compressor = ResumableCompressor(problem, progress, checkpoint)
         levels = DistortionSchedule(allowance.drop, accuracy, compressor.state.outlook, parameters)
+        if allowance.measure_calibration and levels.pilot_level:
+            pilot = compressor.version(levels.pilot_level, None)
+            before, after = map(allowance.measure_calibration, (model, pilot.model))
+            logger.debug("A pilot of distortion %.3f drops %.2f ± %.2f", pilot.distortion, after.drop, after.drop_error)
+            levels = levels.with_pilot(pilot.distortion, before, after)
         test = SequentialTest(allowance.drop, accuracy, parameters)
         sweep = _Sweep(compressor, levels, allowance, progress, judge.target, goal, build, [start], test)
         sweep.run(mode)

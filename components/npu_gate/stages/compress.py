@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from npu_core.tasks import Accuracy, Task
     from npu_gate.workspace.accuracy import AccuracyEvaluator
 
+_PILOT_SAMPLES = 400
+
 
 def compress(work: ModelArtifact, context: Context) -> ModelArtifact:
     """The compress stage, which changes nothing unless the settings give a sparsity, clusters or a drop to spare."""
@@ -160,11 +162,15 @@ def _search(work: ModelArtifact, context: Context) -> ModelArtifact:
     def is_sound(accuracy: "Accuracy") -> bool:
         return not accuracy.fidelity.is_ruined or budget_decides(accuracy, settings) or "fidelity" in settings.waived
 
+    pilot_meter = AccuracyEvaluator(context, calibration.subset(_PILOT_SAMPLES), work, is_calibration=True)
+    allowance = Allowance(
+        drop, meter.measure, is_sound, measure_shipped, pilot_meter.measure if calibration.has_labels else None
+    )
     skipped = tuple(map(Method, settings.skip_methods))
     parameters = CompressionParameters(skipped, settings.training_effort * settings.fine_tune)
     checkpoint = _checkpoint(work, context, calibration, meter.task, parameters)
     found = search(
-        *(work.uncompiled, judge, goal, calibration, Allowance(drop, meter.measure, is_sound, measure_shipped)),
+        *(work.uncompiled, judge, goal, calibration, allowance),
         mode="max" if settings.compress == "max" else "fit",
         task=meter.task,
         parameters=parameters,

@@ -63,8 +63,8 @@ class FloatLayer:
     """Whether it is half of a layer that was split."""
     kept: Array | None = None
     """Which weights may differ from zero, once the layer follows a pattern."""
-    given_bits: float = np.inf
-    """The bits that a weight took in the original's encoded stream."""
+    given_bytes: float = np.inf
+    """What its weights took in the original's encoded stream."""
 
     @classmethod
     def of(cls, operators: list[Operator]) -> FloatLayer:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import linalg
 
-from npu_core.compress.float_model.layer import MAX_BLOCK_COLUMNS, FloatLayer
+from npu_core.compress.float_model.layer import MAX_BLOCK_COLUMNS, FloatLayer, Rounded
 from npu_core.compress.float_model.network import FloatModel
 from npu_core.compress.train.kfac import Fishers, KroneckerFisher, inverse
 from npu_core.graph import Array, Graph
@@ -129,7 +129,8 @@ def prune(network: FloatModel, target: Target, fishers: Fishers, cuts: Sequence[
             left[layer] = KroneckerFisher(old.output_factor, inner[None], means[None, columns])
         for layer in coupled.writers:
             old = left[layer]
-            layer.update(layer.matrix[channels])
+            rounded = layer.rounded and Rounded(layer.rounded.integers[channels], layer.rounded.steps[channels])
+            layer.update(layer.matrix[channels], rounded)
             layer.kept, layer.bias_offsets = None, [layer.bias_offsets[0][channels]]
             if layer.depthwise:
                 left[layer] = KroneckerFisher(*(array[channels] for array in vars(old).values()))

@@ -140,7 +140,7 @@ def split_layers(
         for new, matrix in zip(pair, factors, strict=True):
             new.update(matrix)
             new.is_factor = True
-            new.given_bits = layer.given_bits * layer.weights.size / sum(factor.size for factor in factors)
+            new.given_bytes = layer.given_bytes * matrix.size / sum(factor.size for factor in factors)
         middle = pair[0].operators[0].output
         middle.quantisation = Quantisation.of(_UNCLAMPED_SCALE, middle.q.zero_point)
         place = network.layers.index(layer)

@@ -89,6 +89,15 @@ def _ideal_steps(layer: FloatLayer, gptq: Gptq, price: float) -> Floats:
     return np.sqrt(_STEP_LAW * price / hessian).astype(np.float32)
 
 
+def regridding_loss(layer: FloatLayer, fisher: KroneckerFisher) -> float:
+    """What it distorts to round a layer at all, even with 8 bits, once its weights have left their integers.
+
+    That is much where one step serves channels of very different sizes, as in the depthwise layers of uint8 models.
+    """
+    rows, columns = (np.einsum("bii->bi", factor) for factor in (fisher.output_factor, fisher.input_factor))
+    return float((rows * layer.row_blocks(layer.step_limits()[0]) ** 2).sum(axis=1) @ columns.sum(axis=1)) / 24
+
+
 def forecast(layer: FloatLayer, fisher: KroneckerFisher, prices: Array) -> tuple[Array, Array, Array]:
     """Bytes and distortion at each price, by the theory of normal weights; and the saliency of each weight."""
     gptq, squares = Gptq(fisher), np.square(layer.weights, dtype=np.float64)
@@ -98,8 +107,9 @@ def forecast(layer: FloatLayer, fisher: KroneckerFisher, prices: Array) -> tuple
     counts, edges = np.histogram(np.log(saliency), 64)
     spreads = np.exp((edges[:-1] + edges[1:]) / 2) / (_STEP_LAW * prices[:, None])  # variances, in steps
     bits = np.minimum(np.log2(1 + 2 * np.pi * np.e * spreads) / 2, 7.5) @ counts
+    losses = _STEP_LAW * prices / 24 * ((12 * spreads / (1 + 12 * spreads)) @ counts)
     return (
         (bits + _CODE_WASTE_BITS * saliency.size) / 8 + _HEADER_BYTES,
-        _STEP_LAW * prices / 24 * ((12 * spreads / (1 + 12 * spreads)) @ counts),
+        np.maximum(losses, regridding_loss(layer, fisher)),
         saliency,
     )

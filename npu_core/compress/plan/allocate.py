@@ -89,7 +89,7 @@ class CostTable:
     """The share of computing behind which the rest can hide."""
     live_bytes: Array
     growth: Array
-    """[operators, prices]: infinite where a layer would take more bits for a weight than it came with, else zero."""
+    """[operators, prices]: infinite where a layer would take more bytes than it came with, else zero."""
 
     def costs(self, shares: Shares) -> tuple[Array, Array, float]:
         """Flash and cycles by operator and price, and SRAM."""

@@ -20,7 +20,7 @@ from npu_core.compress.methods.channel_pruning import (
     rank_channels,
 )
 from npu_core.compress.methods.low_rank import LowRank, LowRankFactors, possible_splits, split_operator, weights_share
-from npu_core.compress.methods.rounding import forecast, stream_bytes
+from npu_core.compress.methods.rounding import forecast, regridding_loss, stream_bytes
 from npu_core.compress.methods.sparsity import Sparsify24, sparsify_2_4, suits_2_4
 from npu_core.compress.parameters import CompressionParameters, Method
 from npu_core.compress.plan.allocate import PRICES, CostTable, Option, Shares
@@ -78,7 +78,7 @@ class CandidateGenerator:
             self._saliency[layer] = saliency
             now = stream_bytes(layer, layer.finest().integers, target.npu)
             streams[slot], distortions[slot, 1:] = np.append(now, np.minimum(sizes, now)), losses
-            most = _GROWTH_SLACK * layer.given_bits * layer.weights.size / 8
+            most = _GROWTH_SLACK * layer.given_bytes
             if not self.parameters.allows(Method.ROUNDING):
                 growth[slot, 1:] = np.inf
             elif now > most >= streams[slot, -1]:
@@ -128,12 +128,13 @@ class CandidateGenerator:
 
     def _cuts(self, coupled: CoupledChannels, budget: float) -> list[Option]:
         order, losses = rank_channels(coupled, self.fishers, budget)
+        losses += sum(regridding_loss(layer, self.fishers[layer]) for layer in coupled.readers if layer.rounded)
         count = coupled.group.channels
         step = LANES if self.timed else 1
         widths = [
             w for w in range(count - 1, count - len(order) - 1, -1) if w % step == 0 and losses[count - w] <= budget
         ]
-        free = sum(losses[count - width] < budget / 1000 for width in widths)
+        free = sum(losses[count - width] - losses[0] < budget / 1000 for width in widths)
         options, most = [], self.parameters.most_widths
         for width in _spread(widths[max(free - 1, 0) :], most if self.timed else 4 * most):
             channels = np.sort(np.setdiff1d(np.arange(count), order[: count - width]))

@@ -31,7 +31,8 @@ def choose_divergence(
             by_value = name != "anomaly" and tensor in network.graph.outputs
             parts.append(NoiseOverSignal.fitted(values, tensor, by_value=by_value))
         else:
-            parts.append(SoftmaxDivergence.fitted(values, beta, parameters.temperature))
+            soft = SoftmaxDivergence.fitted(values, beta, parameters.temperature)
+            parts.append(soft if soft.doubt <= parameters.most_doubt else SoftmaxDivergence.fitted(values, beta, 1.0))
     return parts[0] if len(parts) == 1 else MeanDivergence(tuple(parts))
 
 

@@ -92,7 +92,10 @@ class Teacher:
             return None
         numbers = range(min(self.pool_size, _MARGIN_SAMPLES) // self.micro_batch_size)
         more = parallel_map(lambda number: self._batch(self.draw(number)), numbers)
-        return self.classifier.points_per_nat(np.concatenate([batch.targets[0] for batch in (*self._held_out, *more)]))
+        logits = np.concatenate([batch.targets[0] for batch in (*self._held_out, *more)])
+        places = np.concatenate([*self._kept, *map(self._places, numbers)])
+        labels = np.asarray(self._data.labels).reshape(-1)[places] if self.has_labels else None
+        return self.classifier.points_per_nat(logits, labels)
 
     def draw(self, number: int) -> list[Floats]:
         """The sources of the micro-batch with this number. After one pass over the pool, they are augmented."""
@@ -120,7 +123,15 @@ class Teacher:
 
     def distortion(self, student: FloatModel, micro_batches: int | None = None) -> float:
         """The mean loss on the held-out samples, or on their first `micro_batches`."""
-        batches = self._held_out[:micro_batches]
+        return self._mean_loss(student, self._held_out[:micro_batches])
+
+    def pool_distortion(self, student: FloatModel) -> float:
+        """The mean loss on the calibration data as a whole, most of which the student was fitted to."""
+        numbers = range(min(self.pool_size, _MARGIN_SAMPLES) // self.micro_batch_size)
+        losses = parallel_map(lambda number: self._mean_loss(student, [self._batch(self.draw(number))]), numbers)
+        return float(np.mean([*losses, *[self.distortion(student)] * len(self._held_out)]))
+
+    def _mean_loss(self, student: FloatModel, batches: Sequence[Batch]) -> float:
         sums = parallel_map(lambda one: self.compare(student.forward(one.sources), one.targets)[0], batches)
         return sum(sums) / sum(len(batch.targets[0]) for batch in batches)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 from scipy.linalg import lapack
@@ -19,6 +20,8 @@ from npu_core.compress.parameters import DEFAULTS, CompressionParameters, Dampin
 from npu_core.compress.train.distil import Teacher
 from npu_core.graph import Array
 from npu_core.support.threads import in_parallel, parallel_map
+
+_MOST_SUMMED = 8
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ def estimate_fisher(
 def _samples_each(layer: FloatLayer) -> int:
     """How many samples' gradients are summed into one. They are independent, so a sum is coarser but unbiased."""
     rows, columns = layer.blocks(layer.matrix).shape[1:]
-    return 8 if rows * columns**2 > 4e6 else 4 if rows >= 16 else 1
+    return _MOST_SUMMED if rows * columns**2 > 4e6 else 4 if rows >= 16 else 1
 
 
 def _refit(
@@ -125,13 +128,18 @@ def _refit(
     whiteners = parallel_map(lambda c: (whitener(c.output_factor), whitener(c.input_factor)) if c else None, starts)
     each = {layer: _samples_each(layer) for layer in layers}
 
-    def moments(number: int) -> list[tuple[Floats, Floats]]:
+    together = max(1, _MOST_SUMMED // teacher.micro_batch_size)
+
+    def gradients(number: int) -> list[Floats]:
         tape: Tape = []
         outputs = network.forward(teacher.draw(number), tape)
         probes = teacher.divergence.probes(outputs, np.random.default_rng([1, number]))
-        found = []
-        gradients = network.backward(tape, probes, each.__getitem__, layers)
-        for layer, gradient, start, roots in zip(layers, gradients, starts, whiteners, strict=True):
+        return network.backward(tape, probes, each.__getitem__, layers)
+
+    def moments(first: int) -> list[tuple[Floats, Floats]]:
+        found, by_layer = [], zip(*map(gradients, micro_batches[first : first + together]), strict=True)
+        for layer, parts, start, roots in zip(layers, by_layer, starts, whiteners, strict=True):
+            gradient = reduce(np.add, parts) if each[layer] == _MOST_SUMMED else np.concatenate(parts)
             tall = wide = layer.blocks(np.ascontiguousarray(gradient))
             if start and roots:
                 tall, wide = roots[0] @ tall, np.concatenate([start.centred(wide) @ roots[1].mT, wide[..., -1:]], -1)
@@ -139,15 +147,16 @@ def _refit(
             found.append((wide.mT @ wide, tall.mT @ tall))
         return found
 
-    results = in_parallel(moments, micro_batches)
+    results = in_parallel(moments, range(0, len(micro_batches), together))
     totals = next(results)
     for result in results:
         for total, part in zip(totals, result, strict=True):
             total[0][:] += part[0]
             total[1][:] += part[1]
     count = len(micro_batches) * teacher.micro_batch_size
+    distinct = min(count, parameters.views_of_a_sample * teacher.pool_size)
     return {
-        layer: _factors(*total, roots[0] if roots else None, count, layer, parameters)
+        layer: _factors(*total, roots[0] if roots else None, count, distinct, layer, parameters)
         for layer, total, roots in zip(layers, totals, whiteners, strict=True)
     }
 
@@ -157,6 +166,7 @@ def _factors(
     columns: Floats,
     row_whitener: Floats | None,
     samples: int,
+    distinct: int,
     layer: FloatLayer,
     parameters: CompressionParameters,
 ) -> KroneckerFisher:
@@ -171,14 +181,15 @@ def _factors(
     spread[:] = np.maximum(spread, 0) + 1e-5 * means[:, 0] ** 2  # what the subtraction may have lost
     scaled = rows * (bias / energy / samples)
 
-    def steadied(factor: Array, other: Array, damping: Damping) -> Floats:
+    def steadied(factor: Array, other: Array, damping: Damping, evening: float) -> Floats:
         # Each gradient gives a factor one vector for each row of the other, but no more than its positions do.
-        vectors = samples * min(layer.positions, other.shape[1] / _samples_each(layer))
+        vectors = distinct * min(layer.positions, other.shape[1] / _samples_each(layer))
         doubt = parameters.shrinkage * factor.shape[1] / vectors
-        return damped(factor, Damping(damping.own + doubt, damping.mean * (1 + doubt))) / np.float32(1 + doubt)
+        mean = damping.mean * (1 + doubt) + evening * doubt
+        return damped(factor, Damping(damping.own + doubt, mean)) / np.float32(1 + doubt + evening * doubt)
 
     return KroneckerFisher(
-        steadied(scaled, covariance, parameters.output_damping),
-        steadied(covariance, scaled, parameters.input_damping),
+        steadied(scaled, covariance, parameters.output_damping, parameters.evening),
+        steadied(covariance, scaled, parameters.input_damping, 0),
         means[:, 0].astype(np.float32),
     )

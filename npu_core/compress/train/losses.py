@@ -17,6 +17,8 @@ from npu_core.graph import Array, Tensor
 
 _WIDEST_VECTOR = 256
 _SHARPNESS = 2.0  # of the softmax that stands in for picking the best class
+_LOGIT_FACTORS = np.geomspace(0.7, 2.0, 22)
+_LEAST_RIGHT_SHARE = 0.85  # of the accuracy that the model's confidence promises
 
 
 class Divergence(Protocol):
@@ -64,16 +66,26 @@ class SoftmaxDivergence:
         weight = self.beta * (self.doubt * logits.shape[-1] / (logits[0].size * self.temperature)) ** 0.5
         return [(weight * noise).astype(np.float32)]
 
-    def points_per_nat(self, logits: Floats) -> float:
-        """The top-1 accuracy that distortion costs on samples with these logits, if their probabilities are true.
+    def points_per_nat(self, logits: Floats, labels: Array | None = None) -> float:
+        """The top-1 accuracy that distortion costs on samples with these logits.
 
-        Noise costs accuracy where it swaps two classes that are nearly tied, in proportion to their probability. To
-        second order, noise of variance v on each logit loses v × sharpness ÷ 2 × Σ p · s · (1 − s), where s is a
-        sharpened softmax that counts the near ties. It distorts by v × doubt ÷ (2 × temperature).
+        Noise costs accuracy where it swaps two classes that are nearly tied, in proportion to their true probability,
+        p = softmax(k × logits). To second order, noise of variance v on each logit loses
+        v × k × sharpness ÷ 2 × Σ p · s · (1 − s), where s is a sharpened softmax that counts the near ties. It distorts
+        by v × doubt ÷ (2 × temperature). Without `labels`, the model's own probabilities are taken as true.
         """
-        chances, picks = (softmax(logits * (self.beta * sharpness), axis=-1) for sharpness in (1, _SHARPNESS))
+        k = 1.0 if labels is None else temperature_scaling(logits.reshape(len(logits), -1) * self.beta, labels)
+        chances, picks = (softmax(logits * (self.beta * sharpness), axis=-1) for sharpness in (k, _SHARPNESS))
         ties, doubt = np.sum(chances * picks * (1 - picks)), self.fitted(logits, self.beta, self.temperature).doubt
-        return float(100 * _SHARPNESS * self.temperature * ties / len(logits) / doubt)
+        return float(100 * k * _SHARPNESS * self.temperature * ties / len(logits) / doubt)
+
+
+def temperature_scaling(logits: Floats, labels: Array) -> float:
+    """The factor on logits that makes these labels likeliest, or 1 if they are too often wrong to be the model's."""
+    if np.mean(logits.argmax(axis=1) == labels) < _LEAST_RIGHT_SHARE * softmax(logits, axis=1).max(axis=1).mean():
+        return 1.0
+    likelihoods = [log_softmax(logits * k, axis=1)[np.arange(len(labels)), labels].sum() for k in _LOGIT_FACTORS]
+    return float(_LOGIT_FACTORS[np.argmax(likelihoods)])
 
 
 @dataclass(frozen=True)

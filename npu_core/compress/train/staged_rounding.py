@@ -34,8 +34,11 @@ def round_in_stages(
     stage_numbers = np.searchsorted(parameters.stage_shares, (np.cumsum(sizes) - sizes) / max(sizes.sum(), 1))
     stages = [[waiting[i] for i in np.flatnonzero(stage_numbers == number)] for number in np.unique(stage_numbers)]
     held = [layer for layer in network.layers if layer not in layers]
+    weights = sum(layer.matrix.size for layer in network.layers)
+    step_scale = parameters.rounding_step_scale * min(1, parameters.few_weights / weights) ** 0.5
     for stage in stages:
         parallel_map(lambda layer: round_one(layer, fishers[layer]), stage)
         held += stage
-        settings = samples // len(stages), parameters.rounding_step_scale
-        fine_tune(network, fishers, teacher, numbers, *settings, held=held, parameters=parameters)
+        fine_tune(
+            network, fishers, teacher, numbers, samples // len(stages), step_scale, held=held, parameters=parameters
+        )

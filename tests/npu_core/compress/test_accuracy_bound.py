@@ -12,12 +12,12 @@ from npu_core.compress.float_model.network import FloatModel
 from npu_core.compress.parameters import DEFAULTS, CompressionParameters
 from npu_core.compress.plan.allocate import ModelCosts, Objective
 from npu_core.compress.progress import Progress
-from npu_core.compress.train.losses import SoftmaxDivergence
+from npu_core.compress.train.losses import SoftmaxDivergence, temperature_scaling
 from npu_core.data import open_dataset
 from npu_core.estimate import Judge
 from npu_core.evaluate import Evaluator
 from npu_core.graph import read_model
-from npu_core.support.metrics import MAE, TOP1
+from npu_core.support.metrics import MAE, MAP50_95, TOP1
 from npu_core.support.threads import serial_algebra
 from npu_core.target import resolve_target
 from npu_core.tasks import Accuracy, Fidelity
@@ -60,6 +60,39 @@ def population(classes, spread, random, overconfidence=1.0, noises=(0.2, 0.3, 0.
 def test_the_forecast_is_right_for_a_calibrated_classifier(classes, spread):
     losses, forecasts = population(classes, spread, np.random.default_rng(0), noises=(0.6,))
     assert forecasts[0] == pytest.approx(losses.mean(), rel=0.25)
+
+
+@pytest.mark.parametrize("overconfidence", [0.6, 1.2])
+def test_labels_correct_the_forecast_for_a_miscalibrated_classifier(overconfidence):
+    random = np.random.default_rng(0)
+    logits = random.normal(0, 3, (60_000, 10)).astype("f")
+    labels = (logits / overconfidence + random.gumbel(size=logits.shape)).argmax(axis=1)
+    divergence, noisy = SoftmaxDivergence.fitted(logits, 1, 2), logits + 0.5 * random.standard_normal(logits.shape, "f")
+    drop = 100 * (np.mean(logits.argmax(axis=1) == labels) - np.mean(noisy.argmax(axis=1) == labels))
+    distortion = divergence.compare([noisy], [logits])[0] / len(logits)
+    plain, scaled = (distortion * divergence.points_per_nat(logits[:2000], y) for y in (None, labels[:2000]))
+    assert scaled == pytest.approx(drop, rel=0.25)
+    assert (scaled > 1.5 * plain) if overconfidence < 1 else (scaled < plain)
+
+
+def test_labels_of_another_model_do_not_lower_the_forecast():
+    random = np.random.default_rng(0)
+    assert temperature_scaling(random.normal(0, 3, (400, 10)), random.integers(10, size=400)) == 1
+
+
+def test_a_pilot_gives_a_detector_a_forecast_only_if_its_drop_is_clear():
+    start = replace(START, measure=MAP50_95, value=20, original=20, samples=200)
+    schedule = DistortionSchedule(1, start, Outlook(is_detection=True), DEFAULTS)
+    assert schedule.pilot_level
+    assert schedule.forecast_loss(1) is None
+    assert replace(schedule, start=replace(start, samples=5000)).pilot_level is None
+
+    def piloted(drop):
+        return schedule.with_pilot(10, start, replace(start, value=20 - drop, drop_error=0.8))
+
+    assert piloted(1) == piloted(15) == schedule  # lost in the noise, and near all that there is to lose
+    assert 0.5 < piloted(5).forecast_loss(1) < 1.5  # no less than in proportion
+    assert piloted(5).forecast_loss(piloted(5).levels[-1]) == pytest.approx(DEFAULTS.coarse_levels[-1])
 
 
 @pytest.mark.parametrize("samples", [100, 600, 3000])

@@ -73,3 +73,10 @@ def test_a_zoomed_picture_stays_a_picture():
     slopes = found[:, 0, 65, 0, 0] - found[:, 0, 64, 0, 0]
     assert 0 <= found.min() < found.max() <= 127
     assert 1 / 1.41 < slopes.min() < 0.9 < 1.1 < slopes.max() < 1.41
+
+
+@pytest.mark.parametrize(("classes", "temperature"), [(4, 2), (300, 1)])
+def test_many_classes_are_not_softened(classes, temperature, studied):
+    builder = GraphBuilder()
+    model = builder.build(builder.unary("SOFTMAX", builder.dense(builder.input((1, 12)), classes)))
+    assert studied(model).teacher.divergence.temperature == temperature

@@ -10,6 +10,7 @@ from npu_core.data import open_dataset
 from npu_core.estimate import Goal, Judge, Limits
 from npu_core.evaluate import Evaluator
 from npu_core.graph import read_model
+from npu_core.support.metrics import MAP50_95
 from npu_core.target import resolve_target
 from npu_core.tasks import TaskOptions, choose_task, measure_accuracy
 from npu_core.weights.codec.volume import is_sparse
@@ -179,6 +180,26 @@ def test_weights_that_came_with_few_bits_do_not_grow(search, judge):
     result = search(model, Goal(minimise="cycles"), allowed=30, wide_levels=(0.3,), training_effort=0.1)
     assert result.frontier[-1].figures.cycles < result.frontier[0].figures.cycles
     assert result.frontier[-1].figures.flash_bytes < 1.1 * result.frontier[0].figures.flash_bytes
+
+
+def test_a_detector_is_piloted_on_calibration_data_and_the_pilot_never_ships(judge, data_for, monkeypatch):
+    model, piloted = dense_model(), []
+    task = choose_task(read_model(model).graph, None, TaskOptions())
+    start = measure_accuracy(task, *[[np.arange(80, dtype="f").reshape(2, 1, 40)]] * 2)
+    start = replace(start, measure=MAP50_95, value=20, original=20, drop_error=0.3)
+    monkeypatch.setattr(compressor, "DetectionDivergence", object)  # so that any outputs count as a detector's
+
+    def on_calibration(candidate):
+        piloted.append(candidate)
+        return start if candidate == model else replace(start, value=15)
+
+    allowance = Allowance(1, lambda _: start, measure_calibration=on_calibration)
+    parameters = CompressionParameters(training_effort=0, pilot_nats=0.1)
+    options = {"mode": "max", "parameters": parameters, "build": judge.judge}
+    result = compress(model, judge, Goal(minimise="flash"), data_for(model, 60), allowance, **options)
+    assert piloted[0] == model != piloted[1]
+    assert piloted[1] not in [point.model for point in result.frontier]
+    assert 0.3 < result.chosen.forecast_loss < 1
 
 
 def test_cheaper_operators_are_chosen_where_they_pay(search):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from npu_core.compress.methods.rounding import forecast, round_layer, stream_bytes
+from npu_core.compress.methods.rounding import forecast, regridding_loss, round_layer, stream_bytes
 from npu_core.compress.methods.sparsity import sparsify_2_4
 from npu_core.compress.train.fine_tune import fine_tune
 from npu_core.compress.train.kfac import KroneckerFisher
@@ -30,7 +30,18 @@ def test_dearer_bits_are_fewer_and_forecast(studied):
     assert losses[0] < losses[1] < losses[2]
     expected = np.sum([forecast(*pair, prices)[:2] for pair in study.fishers.items()], axis=0)
     assert np.allclose(expected[0], sizes, rtol=0.35)
-    assert np.all(np.abs(np.log2(losses / expected[1])) < 1.5)
+    assert np.all((losses > expected[1] / 3.2) & (losses < expected[1] * 1.5))  # few samples make it cautious
+
+
+def test_one_step_for_all_channels_makes_even_the_finest_rounding_costly(studied):
+    builder = GraphBuilder(np.uint8)
+    x = builder.depthwise(builder.input((1, 8, 8, 16)))
+    model = builder.build(builder.conv(x, 8, 1))
+    study = studied(model)
+    layer, fisher = next(iter(study.fishers.items()))
+    noise = np.random.default_rng(0).uniform(-0.5, 0.5, layer.weights.shape) * layer.step_limits()[0][:, None]
+    assert regridding_loss(layer, fisher) == pytest.approx(fisher.distortion(layer.weight_blocks(noise)), rel=0.5)
+    assert forecast(layer, fisher, np.array([1e-14]))[1] == regridding_loss(layer, fisher)
 
 
 def test_compensation_beats_nearest_rounding(studied):
