@@ -17,7 +17,7 @@ from npu_core.graph import Array, Graph, Model, Operator, Tensor
 from npu_core.graph.builder import Emitter
 from npu_core.graph.operators import REDUCTIONS, RESHAPES, RESIZES, activation_bounds, operands_of
 from npu_core.quantise.kernels import has_constant_weights, has_integer_kernel, is_real
-from npu_core.quantise.observe import channels_last, visible_activations
+from npu_core.quantise.observe import channels_last, reduce_rows, visible_activations
 from npu_core.quantise.weights import LARGEST_WEIGHT, as_rows, from_rows
 
 _HOMOGENEOUS = RESHAPES | RESIZES | {"RELU", "LEAKY_RELU", "PRELU", "AVERAGE_POOL_2D", "MAX_POOL_2D", "PAD"}
@@ -154,8 +154,8 @@ def _measure(model: Model, tensors: list[Tensor], samples: Dataset) -> dict[Tens
         for tensor in tensors:
             rows = channels_last(tensor, values[tensor])
             weight = len(values[tensor]) / len(samples) / len(rows)
-            peaks[tensor] = np.maximum(peaks[tensor], abs(rows).max(axis=0))
-            sums[tensor] += weight * rows.sum(axis=0, dtype=float)
+            peaks[tensor] = np.maximum(peaks[tensor], reduce_rows(np.maximum, abs(rows)))
+            sums[tensor] += weight * reduce_rows(np.add, rows)
             squares[tensor] += weight * np.einsum("rc,rc->c", rows, rows)
     return {t: _Channels(peaks[t], np.maximum(squares[t] - sums[t] ** 2, 0)) for t in tensors}
 

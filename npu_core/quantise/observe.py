@@ -13,12 +13,15 @@ from npu_core.graph.reference import ReferenceRunner
 from npu_core.quantise.gates import gate_floors
 from npu_core.quantise.kernels import is_real
 from npu_core.support.errors import InputError
+from npu_core.support.limits import jobs
+from npu_core.support.threads import in_parallel
 
 logger = logging.getLogger(__name__)
 
 #: Ranges settle within a few hundred samples; large inputs get there with fewer.
 _MOST_SAMPLES, _LEAST_SAMPLES, _ENOUGH_VALUES = 512, 128, 1 << 24
 _BATCH_BYTES = 64 << 20
+_ROWS_END_TO_END = 960
 #: A logit this far below the largest of its row, and the logarithm of their number further, has no share to speak of.
 _SOFTMAX_REACH = 7.0
 
@@ -57,10 +60,13 @@ def float_runner(model: Model) -> ReferenceRunner:
 def activations(model: Model, wanted: Sequence[Tensor], samples: Dataset) -> Iterator[dict[Tensor, Array]]:
     """The values of the wanted tensors of a float model, a few samples at a time."""
     wanted = list(dict.fromkeys(wanted))
-    runner = float_runner(with_outputs(model, wanted))
+    data = write_model(with_outputs(model, wanted))
     size = int(np.clip(_BATCH_BYTES // max(sum(tensor.nbytes for tensor in wanted), 1), 1, 64))
-    for batch in samples.batches(model.graph.inputs, size):
-        yield dict(zip(wanted, runner.run(batch), strict=True))
+
+    def run(batch: list[Array]) -> dict[Tensor, Array]:
+        return dict(zip(wanted, ReferenceRunner(data, optimised=True, delegated=True).run(batch), strict=True))
+
+    return in_parallel(run, samples.batches(model.graph.inputs, size), ahead=jobs())
 
 
 def visible_activations(model: Model, wanted: Sequence[Tensor], samples: Dataset) -> Iterator[dict[Tensor, Array]]:
@@ -85,6 +91,13 @@ def channels_last(tensor: Tensor, values: Array) -> Array:
     return values.reshape(-1, tensor.shape[-1] if tensor.shape else 1)
 
 
+def reduce_rows(operation: np.ufunc, rows: Array) -> Array:
+    """One value for each channel of [rows, channels]. NumPy is slow along short rows, so many are laid end to end."""
+    count = math.gcd(len(rows), _ROWS_END_TO_END)
+    parts = operation.reduce(rows.reshape(-1, count * rows.shape[1])).astype(float)
+    return np.asarray(operation.reduce(parts.reshape(count, -1)))
+
+
 def observe(model: Model, samples: Dataset) -> Observations:
     graph = model.graph
     computed = [*graph.inputs, *(tensor for operator in graph.operators for tensor in operator.outputs)]
@@ -95,7 +108,8 @@ def observe(model: Model, samples: Dataset) -> Observations:
         flat = [values[tensor].reshape(count, -1) for tensor in tensors]
         lows.append([each.min(axis=1) for each in flat])
         highs.append([each.max(axis=1) for each in flat])
-        sums.append([channels_last(tensor, values[tensor]).mean(axis=0, dtype=float) * count for tensor in tensors])
+        rows = [channels_last(tensor, values[tensor]) for tensor in tensors]
+        sums.append([reduce_rows(np.add, each) * (count / len(each)) for each in rows])
         if (done + count) // 128 > done // 128:
             logger.info("Calibrated on %d of %d samples", done + count, len(samples))
         done += count

@@ -9,6 +9,8 @@ import numpy as np
 from npu_core.data import Dataset
 from npu_core.graph import Array, Graph, read_model
 from npu_core.graph.reference import ReferenceRunner
+from npu_core.support.limits import jobs
+from npu_core.support.threads import in_parallel
 from npu_gate.workspace.artifact import ModelArtifact
 from npu_gate.workspace.cache import cached_bytes
 from npu_gate.workspace.context import Context
@@ -66,9 +68,13 @@ class Inference:
             return list(arrays.values())
 
     def _run_original(self) -> Iterator[list[Array]]:
-        assert self.original is not None
-        run = ReferenceRunner(self.original, optimised=True).run if self._is_float else _runner(self.original, False)
-        return self._stored(self.graph, run)
+        original = self.original
+        assert original is not None
+        if not self._is_float:
+            return self._stored(self.graph, _runner(original, False))
+        self.data.check_inputs(self.graph)
+        batches = self.data.batches(self.graph.inputs, self.batch_size)
+        return in_parallel(lambda batch: ReferenceRunner(original, optimised=True).run(batch), batches, ahead=jobs())
 
     def _stored(self, graph: Graph, run: Run) -> Iterator[list[Array]]:
         self.data.check_inputs(graph)
