@@ -101,9 +101,15 @@ def _is_worth_keeping(last: RuleStep, step: RuleStep, judge: Judge, goal: Goal) 
     if _gain(last, step, goal) <= _LEAST_GAIN:
         return False
     slowdown = 1 / speedup(judge, last.candidate, step.candidate).by_count
+    if slowdown <= 1 or _gain(last, step, goal, slowdown) > _LEAST_GAIN:
+        return True
     # Budgets are set on Vela's estimate. A graph that it overstates must not miss one for want of an equal graph.
-    is_over = any(_is_over(goal, name, last.candidate.figures) for name in ("cycles", "latency_ms"))
-    return slowdown <= (_AGREEMENT if is_over else 1) or _gain(last, step, goal, slowdown) > _LEAST_GAIN
+    timed = [name for name in ("cycles", "latency_ms") if name in goal.limits.given()]
+    was_over, is_over = (any(_is_over(goal, name, each.candidate.figures) for name in timed) for each in (last, step))
+    if was_over and not is_over and judge.counted_cycles(step.candidate) <= _AGREEMENT * step.candidate.figures.cycles:
+        return True
+    is_spent_on_tiles = bool(timed) and goal.minimise == "sram"
+    return slowdown <= _AGREEMENT and (was_over or is_spent_on_tiles)
 
 
 def _describe(rule: Rule, changes: Sequence[Change]) -> str:

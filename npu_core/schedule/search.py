@@ -15,7 +15,7 @@ from npu_core.schedule.rule_selection import RuleStep, select_rewrites
 from npu_core.schedule.rules import RULES
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
-from npu_core.schedule.tiling.ranker import PREPARATION_NAMES, PlanRanker
+from npu_core.schedule.tiling.ranker import PREPARATION_NAMES, REORDERINGS, PlanRanker
 from npu_core.schedule.tiling.sampling import plans_for_cache, sample_frontier
 from npu_core.schedule.tiling.trials import TilingEffort, Trials
 from npu_core.support.errors import InputError
@@ -118,16 +118,27 @@ def _explore(
     """The rewritten builds, and the builds that they were rewritten from. What is dropped is added to `notes`."""
     rules = [rule for rule in RULES if rule.name not in skip]
     steps = select_rewrites(untouched.model, judge, goal, effort, rules, start=untouched.candidate)
-    bases, ancestors = _bases(untouched, steps, parameters), [step.candidate for step in steps]
-    builds = [*ancestors, *(_under_other_options(bases[0], judge, goal) if steps else [])]
-    if TILING in skip:
+    ancestors = [step.candidate for step in steps]
+    builds = [*ancestors, *(_under_other_options(steps[-1], judge, goal) if steps else [])]
+    best = min([*stock, *builds], key=lambda candidate: goal.rank(candidate.figures))
+    if TILING in skip or not _can_tile(best, judge):
         return builds, ancestors
+    is_needed = _needs_tiles([untouched, *steps][-1].candidate, judge, goal)
+    plain = [untouched, *(step for step in steps if not step.reshapes)]
+    if is_needed:
+        kept = {step.rule for step in steps if step.reshapes}
+        later = [rule for rule in rules if rule.name in kept and not rule.reshapes]
+        plain += select_rewrites(plain[-1].model, judge, goal, effort, later, start=plain[-1].candidate)
+    bases = _bases(untouched, plain[-1], steps, parameters)
     quick = TilingEffort(rounds=1, finals=1, steps=parameters.quick_steps, thorough=False)
     bounds = quick if effort == "quick" else _effort_for(untouched, parameters)
     trials = Trials(PlanRanker(judge, goal, bounds.steps, skip, parameters), bounds)
-    _tile(trials, bases, min([*stock, *builds], key=lambda candidate: goal.rank(candidate.figures)))
+    if is_needed:
+        _tile(trials, bases, best)
+    elif bounds.thorough:
+        _sample_tiles(trials, plain[-1], bases[0])
     notes += trials.notes
-    return [*builds, *trials.candidates], [*ancestors, *trials.ranker.prepared]
+    return [*builds, *trials.candidates], [*ancestors, *(step.candidate for step in plain[1:]), *trials.ranker.prepared]
 
 
 def frontier_of(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
@@ -135,9 +146,10 @@ def frontier_of(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
     return tuple(pareto_front(candidates, lambda c: (c.figures.sram_bytes, c.figures.cycles)))
 
 
-def _bases(untouched: RuleStep, steps: Sequence[RuleStep], parameters: TilingParameters) -> list[RuleStep]:
+def _bases(
+    untouched: RuleStep, plain: RuleStep, steps: Sequence[RuleStep], parameters: TilingParameters
+) -> list[RuleStep]:
     """The forms of the graph to tile, likeliest first. A rule that saves cycles may stand in the way of tiles."""
-    plain = next((step for step in reversed(steps) if not step.reshapes), untouched)
     grew = len(plain.model.graph.operators) > parameters.much_longer_ratio * len(untouched.model.graph.operators) + 4
     bases = (*steps[-1:], plain, untouched if grew else plain)
     return list({id(step): step for step in bases}.values())
@@ -170,29 +182,43 @@ def _effort_for(untouched: RuleStep, parameters: TilingParameters) -> TilingEffo
     return TilingEffort(rounds=rounds, finals=1 if scale < 1.5 else 2, steps=steps, thorough=True)
 
 
+def _can_tile(best: Candidate, judge: Judge) -> bool:
+    """The linear allocator reuses no memory, so with it more tensors only cost more."""
+    return bool(best.figures.npu_calls and best.build.steps) and judge.base.allocator != "LinearAlloc"
+
+
+def _needs_tiles(ample: Candidate, judge: Judge, goal: Goal) -> bool:
+    """Whether the arena is what is minimised, or is over its budget in the build with ample memory."""
+    in_sram, figures = judge.target.system.arena == "Sram", ample.figures
+    used, limit = (
+        (figures.sram_bytes, goal.limits.sram_bytes) if in_sram else (figures.dram_bytes, goal.limits.dram_bytes)
+    )
+    return (limit is not None and used > limit) or (goal.minimise == "sram" and in_sram)
+
+
 def _tile(trials: Trials, bases: Sequence[RuleStep], best: Candidate) -> None:
+    ranker, plain = trials.ranker, next(base for base in bases if not base.reshapes)
+    for base in bases if trials.effort.thorough else [plain]:
+        ranker.add(base.model, base.candidate)
+    if trials.effort.thorough:
+        # A preparation may open the way for tiles that a reshaped graph would still bar.
+        reshaped = [variant for variant, base in zip(ranker.variants, bases, strict=True) if base.reshapes]
+        useful = ranker.prepare(
+            ranker.best([v for v in ranker.variants if v not in reshaped]).variant, PREPARATION_NAMES
+        )
+        for variant in reshaped:
+            ranker.prepare(variant, {*REORDERINGS, *useful})
+    ranker.keep_distinct()
+    trials.run(best.figures)
+
+
+def _sample_tiles(trials: Trials, plain: RuleStep, fastest: RuleStep) -> None:
+    """Compile a few plans for the frontier, and those whose tiles may be faster in the cache of an arena in DRAM."""
     ranker, judge = trials.ranker, trials.judge
-    goal, in_sram = ranker.goal, judge.target.system.arena == "Sram"
-    if not best.figures.npu_calls or not best.build.steps or judge.base.allocator == "LinearAlloc":
-        return  # that allocator reuses no memory, so more tensors only cost more
-    limit, ample = goal.limits.sram_bytes if in_sram else goal.limits.dram_bytes, bases[0].candidate.figures
-    cramped = limit is not None and (ample.sram_bytes if in_sram else ample.dram_bytes) > limit
-    plain = next(base for base in bases if not base.reshapes)
-    if cramped or (goal.minimise == "sram" and in_sram):
-        for base in bases if trials.effort.thorough else [plain]:
-            ranker.add(base.model, base.candidate)
-        if trials.effort.thorough:
-            # A preparation may open the way for tiles that a reshaped graph would still bar.
-            ranker.prepare(
-                ranker.best([v for v, b in zip(ranker.variants, bases, strict=True) if not b.reshapes]).variant
-            )
-        ranker.keep_distinct()
-        trials.run(best.figures)
-    elif trials.effort.thorough:
-        variant = ranker.add(plain.model, plain.candidate)
-        picks = [(variant, estimate) for estimate in sample_frontier(variant)]
-        cache_bytes = judge.permitted(VelaOptions()).arena_cache_bytes or judge.target.system.cache_bytes
-        if not in_sram and cache_bytes and ample.tensor_bytes > cache_bytes:
-            fastest = variant if bases[0] is plain else ranker.add(bases[0].model, bases[0].candidate)
-            picks += [(fastest, estimate) for estimate in plans_for_cache(fastest, cache_bytes)]
-        trials.finish([trials.trial(*pick) for pick in dict.fromkeys(picks)])
+    variant = ranker.add(plain.model, plain.candidate)
+    picks = [(variant, estimate) for estimate in sample_frontier(variant)]
+    cache_bytes = judge.permitted(VelaOptions()).arena_cache_bytes or judge.target.system.cache_bytes
+    if judge.target.system.arena != "Sram" and cache_bytes and fastest.candidate.figures.tensor_bytes > cache_bytes:
+        variant = variant if fastest is plain else ranker.add(fastest.model, fastest.candidate)
+        picks += [(variant, estimate) for estimate in plans_for_cache(variant, cache_bytes)]
+    trials.finish([trials.trial(*pick) for pick in dict.fromkeys(picks)])

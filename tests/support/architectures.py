@@ -112,4 +112,32 @@ def prelu_network(size=64, width=16, seed=0):
     return builder.build(builder.dense(builder.mean(x), 30))
 
 
+def squeezenet(size=99, width=16, classes=20, seed=0):
+    """A classifier in the manner of SqueezeNet 1.1: unpadded overlapping pools, and fire modules that concatenate."""
+    builder = GraphBuilder(seed=seed)
+    x = builder.conv(builder.input((1, size, size, 3)), width, 3, 2, padding="VALID", activation="RELU")
+    for stage in ((1, 1), (2, 2), (3, 3, 4, 4)):
+        x = builder.pool("MAX_POOL_2D", x, 3, 2)
+        for multiple in stage:
+            squeezed = builder.conv(x, multiple * width // 4, 1, activation="RELU")
+            x = builder.concatenate([builder.conv(squeezed, multiple * width, k, activation="RELU") for k in (1, 3)])
+    return builder.build(builder.mean(builder.conv(x, classes, 1, activation="RELU")))
+
+
+def depth_network(size=64, width=8, seed=0):
+    """A dense regressor in the manner of FastDepth: a MobileNet, then 5×5 layers that double it back and add skips."""
+    builder = GraphBuilder(seed=seed)
+
+    def separable(x, channels, kernel=3, stride=1):
+        return builder.conv(builder.depthwise(x, kernel, stride, activation="RELU"), channels, 1, activation="RELU")
+
+    x = builder.conv(builder.input((1, size, size, 3)), width, 3, 2, activation="RELU")
+    skips = [x := separable(x, 2 * width)]
+    for multiple in (4, 8, 16):
+        skips.append(x := separable(separable(x, multiple * width, stride=2), multiple * width))
+    for skip in reversed(skips[:-1]):
+        x = builder.binary("ADD", builder.resize(separable(x, skip.shape[3], 5)), skip)
+    return builder.build(builder.conv(builder.resize(separable(x, width, 5)), 1, 1, activation="RELU"))
+
+
 ARCHITECTURES = {"yolo": yolo, "encoder_decoder": encoder_decoder, "prelu_network": prelu_network}

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from npu_core.graph import Operator, Tensor, layer_name
 from npu_core.graph.builder import Emitter
 from npu_core.graph.operators import is_feature_map
@@ -38,6 +40,11 @@ class Replacement(Emitter):
             return super().write_to(result, final)
         self._reshape_to(result, final)
         return self.operators
+
+    def copy(self, x: Tensor) -> Tensor:
+        """max(`x`, least value): a copy that can be written straight into a concatenation."""
+        least = self.constant(np.full([1] * len(x.shape), np.iinfo(x.dtype).min), x.dtype, x.quantisation)
+        return self.binary("MAXIMUM", x, least)
 
     def interleave_rows(self, phases: Sequence[Tensor], channels: int) -> Tensor:
         """An image whose rows come from each of `phases` in turn, read as pixels of `channels` values."""

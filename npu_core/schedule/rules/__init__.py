@@ -16,18 +16,23 @@ from npu_core.schedule.rules import (
     long_rows,
     narrow_bilinear,
     padded_addition,
+    padded_average,
     pixel_shuffle,
     prelu,
+    quick_copies,
+    quick_requantising,
     repeated_pixels,
     separable_maximum,
     skipped_rows,
     split_channels,
     subpixel_convolution,
+    subpixel_nearest,
     tiled_upsampling,
     transposes,
     two_class_softmax,
     undone_concatenation,
     unused_taps,
+    wide_bilinear,
 )
 
 RULES: tuple[Rule, ...] = (
@@ -48,6 +53,8 @@ RULES: tuple[Rule, ...] = (
     early_padding.RULE,
     padded_addition.RULE,
     channel_padding.RULE,
+    padded_average.RULE,
+    quick_requantising.RULE,
     large_stride.RULE,
     pixel_shuffle.RULE,
     repeated_pixels.RULE,
@@ -56,11 +63,14 @@ RULES: tuple[Rule, ...] = (
     separable_maximum.RULE,
     split_channels.RULE,
     subpixel_convolution.RULE,
+    subpixel_nearest.RULE,
+    wide_bilinear.RULE,
     narrow_bilinear.RULE,
     global_pooling.RULE,
     # and last the views, which depend on all of that.
     folded_columns.RULE,
     skipped_rows.RULE,  # its slice would tie the input to one view
+    quick_copies.RULE,
 )
 
 __all__ = ["RULES", "Change", "Rewritten", "Rule"]

@@ -53,7 +53,11 @@ def _concatenation(context: RewriteContext, operator: Operator) -> Edit:
     y = operator.output
     require(math.prod(y.shape[: operator.options.axis % len(y.shape)]) == 1, "it interleaves its parts")
     require(len(operator.activations) == len(operator.inputs), "a part is constant")
-    parts = [_before_reshapes(context, part) for part in operator.inputs]
+    rescalings = [context.source(part, "QUANTIZE") if context.sole_reader(part) else None for part in operator.inputs]
+    rescalings = [op if op and is_feature_map(op.inputs[0]) else None for op in rescalings]
+    parts = [
+        _before_reshapes(context, op.inputs[0] if op else x) for op, x in zip(rescalings, operator.inputs, strict=True)
+    ]
 
     def steps(plane: tuple[int, int]) -> int:
         """The microblocks that are copied in this plane. A part that is made in its shape needs no copy."""
@@ -78,8 +82,9 @@ def _concatenation(context: RewriteContext, operator: Operator) -> Edit:
     require(steps(best) < _WORTH_TRYING * present, "no other shape copies much less")
     out = Replacement(operator)
     rows = [out.reshape(part, (1, part.size // (width * depth), width, depth)) for part in parts]
+    rows = [out.repeat(op, [x], x.shape) if op else x for op, x in zip(rescalings, rows, strict=True)]
     result = out.repeat(operator, rows, (1, y.size // (width * depth), width, depth), axis=1)
-    return out.edit(result, f"rows of {y.shape[-1]} to {width}×{depth}")
+    return out.edit(result, f"rows of {y.shape[-1]} to {width}×{depth}", list(filter(None, rescalings)))
 
 
 def _before_reshapes(context: RewriteContext, tensor: Tensor) -> Tensor:

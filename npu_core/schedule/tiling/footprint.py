@@ -27,6 +27,7 @@ from npu_core.schedule.tiling.plan import Halo
 from npu_core.schedule.tiling.timing import tile_timing
 
 _REGROUPING = frozenset({"RESHAPE", "RESIZE_BILINEAR", "SOFTMAX"})
+_WIDEST_BORDER = 4
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ class _Walk:
         output, choices = self.flow.nodes[position].output, self.choices
         region = self.wanted[output]
         start, stop = region[ROWS]
-        pace = np.ceil(choices.pace[ROWS] * extents(output)[ROWS] - 1e-9).astype(int)
+        pace = np.ceil(choices.pace[ROWS] * _advancing_rows(output, self.output_sizes[ROWS]) - 1e-9).astype(int)
         kept = (choices.halo > 0) & (stop - start > pace) & (position < self.last)
         if is_cheap(self.flow, position):
             kept &= ~choices.recompute_cheap_halos
@@ -272,6 +273,13 @@ class _Walk:
 
     def _live(self, first: int, last: int, size: Any) -> None:
         self.live[2 * (first - self.origin) : 2 * (last - self.origin) + 1] += size
+
+
+def _advancing_rows(tensor: Tensor, output_rows: int) -> int:
+    """The tensor's rows, less those of a border: its tiles advance by whole strides of the output's."""
+    rows = extents(tensor)[ROWS]
+    border = rows % output_rows
+    return rows - border if rows > output_rows and border <= min(_WIDEST_BORDER, output_rows // 4) else rows
 
 
 def _hull(one: Region, other: Region) -> Region:

@@ -27,7 +27,7 @@ def order_outputs(model: Model, flow: ExecutionOrder, parameters: TilingParamete
         return model, 0
 
     def pressure(order: Sequence[Tensor]) -> float:
-        return _pressure(execution_order_of(_waiting_for(model, gate, order).graph))
+        return _pressure(execution_order_of(waiting_for(model, gate, order).graph))
 
     # One pass of insertions, from Vela's own order.
     order = movable[::-1]
@@ -35,7 +35,7 @@ def order_outputs(model: Model, flow: ExecutionOrder, parameters: TilingParamete
         rest = [y for y in order if y is not output]
         order = min([order, *([*rest[:at], output, *rest[at:]] for at in range(len(order)))], key=pressure)
     gains = pressure(order) < _WORTH_TRYING * _pressure(flow)
-    return (_waiting_for(model, gate, order), len(order)) if gains else (model, 0)
+    return (waiting_for(model, gate, order), len(order)) if gains else (model, 0)
 
 
 def _gate(flow: ExecutionOrder) -> Tensor | None:
@@ -52,7 +52,8 @@ def _gate(flow: ExecutionOrder) -> Tensor | None:
     return min(chain, key=lambda each: each.nbytes, default=None)
 
 
-def _waiting_for(model: Model, gate: Tensor, early: Sequence[Tensor]) -> Model:
+def waiting_for(model: Model, gate: Tensor, early: Sequence[Tensor]) -> Model:
+    """The model in which `gate` is not ready until the `early` tensors are, none of which may depend on it."""
     writer, before = model.graph.producers()[gate], gate.derive("early")
     out, tiles = Emitter(gate), TileEmitter()
     corners = [out.window(y, [0] * len(y.shape), [1] * len(y.shape)) for y in early]

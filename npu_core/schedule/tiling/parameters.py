@@ -81,6 +81,8 @@ class TilingParameters:
     """It is recomputed only from tensors that are at most this share of its size."""
     longest_wait: int = 12
     """Readers that are more operators apart than this never share a tile."""
+    hoisted_size_share: float = 0.85
+    """Side branches run early if their results are at most this share of the tensor that they free."""
     channel_groups: int = 3
     least_expansion: int = 3
     """A layer that widens its input this many times may run in `channel_groups` parts."""

@@ -1,12 +1,13 @@
 """The forms of a graph that are worth tiling, and which of their plans promises most for a goal."""
 
 import logging
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, replace
 
 from npu_core.estimate import Candidate, Figures, Goal, Judge
 from npu_core.graph import Model, write_model
 from npu_core.schedule.rules.row_sums import ROW_SUMS
+from npu_core.schedule.tiling.early_branches import hoist_branches
 from npu_core.schedule.tiling.output_order import order_outputs
 from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
 from npu_core.schedule.tiling.planner import Estimate, Part
@@ -116,10 +117,11 @@ class PlanRanker:
             if self.best([variant]).key >= before.key:
                 planner.price, variant.estimates = price, estimates
 
-    def prepare(self, variant: GraphVariant) -> None:
-        """Try each preparation where the peak is, and build on it unless it promises less."""
+    def prepare(self, variant: GraphVariant, names: Collection[str]) -> list[str]:
+        """Try these preparations where the peak is, build on each unless it promises less, and name those."""
+        useful = []
         for name, description, preparation in _PREPARATIONS:
-            if name in self.skip:
+            if name in self.skip or name not in names:
                 continue
             leader = self.best([variant])
             model, count = preparation(variant, leader.estimate)
@@ -135,6 +137,8 @@ class PlanRanker:
                 self.prepared.append(prepared.profile)
                 if self.best([prepared]).key < leader.key:
                     variant = prepared
+                    useful.append(name)
+        return useful
 
     def _step_price(self, model: Model, figures: Figures) -> float:
         """What one more step is worth in cycles, so that a long graph's steps and spare cycles run out together."""
@@ -186,14 +190,21 @@ def _group(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
     return group_channels(variant.model, variant.flow, _near_peak(variant, estimate), variant.planner.parameters)
 
 
+def _hoist(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
+    return hoist_branches(variant.model, variant.flow, variant.planner.parameters)
+
+
 def _order(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
     return order_outputs(variant.model, variant.flow, variant.planner.parameters)
 
 
 _PREPARATIONS: tuple[tuple[str, str, Callable[[GraphVariant, Estimate], tuple[Model, int]]], ...] = (
+    ("early_branches", "Side branches run early, so that the tensor that they read is not held", _hoist),
     ("output_order", "Outputs are computed in the order that holds least at the peak", _order),
     ("recomputed_skips", "A skip connection is computed again from a smaller tensor, not held", _recompute),
     ("channel_groups", "A wide layer and the depthwise one after it run a few channels at a time", _group),
     (ROW_SUMS.name, ROW_SUMS.summary, _sum_rows),
 )
 PREPARATION_NAMES = tuple(name for name, _, _ in _PREPARATIONS)
+REORDERINGS = ("early_branches", "output_order")
+"""The preparations that add next to no cycles."""

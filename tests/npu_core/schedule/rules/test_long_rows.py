@@ -15,10 +15,10 @@ from tests.support.rewriting import (
 )
 
 
-def heads(shapes, depth, dtype=np.int8):
+def heads(shapes, depth, dtype=np.int8, *, alike=True):
     builder = GraphBuilder(dtype)
     outputs = [builder.conv(builder.input((*shape[:3], 8)), shape[3], 1) for shape in shapes]
-    for output in outputs:
+    for output in outputs if alike else ():
         output.quantisation = outputs[0].q
     return builder.build(builder.concatenate([builder.reshape(y, (1, y.size // depth, depth)) for y in outputs], 1))
 
@@ -44,6 +44,14 @@ def test_a_small_broadcast_constant_is_spelt_out(seed, dtype, target):
 def test_detection_heads_are_joined_in_long_rows(seed, dtype, target):
     outcome = on_npu(RULE, heads([(1, 16, 16, 8), (1, 8, 8, 12), (1, 4, 4, 12)], 2 + 2 * (seed % 2), dtype), target)
     assert target != U55 or outcome.speedup > 1.5
+
+
+@pytest.mark.parametrize(("seed", "dtype", "target"), seeded_cases(4))
+def test_heads_of_unlike_scales_are_rescaled_in_long_rows_too(seed, dtype, target):
+    model = heads([(1, 8, 8, 12), (1, 16, 16, 8), (1, 4, 4, 12)], 2 + 2 * (seed % 2), dtype, alike=False)
+    outcome = on_npu(RULE, model, target)
+    assert outcome.kinds.count("QUANTIZE") == 2
+    assert target != U55 or outcome.speedup > 1.3
 
 
 def test_refusals():

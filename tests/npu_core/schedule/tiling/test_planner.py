@@ -5,9 +5,12 @@ import pytest
 
 from npu_core.estimate import Judge
 from npu_core.graph import write_model
+from npu_core.schedule.tiling.choices import uniform_choices
 from npu_core.schedule.tiling.emit import apply_plan
+from npu_core.schedule.tiling.footprint import footprints
+from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS
 from npu_core.schedule.tiling.pareto_sets import Style
-from npu_core.schedule.tiling.plan import Plan, Segment, Tiling
+from npu_core.schedule.tiling.plan import Halo, Plan, Segment, Tiling
 from npu_core.schedule.tiling.variant import GraphVariant
 from npu_core.target import resolve_target
 from npu_core.vela import VelaOptions
@@ -105,3 +108,15 @@ def test_nonuniform_tiles_lower_the_peak_for_the_same_cycles(judge):
     least = [min(e.peak_bytes for e in variant.estimates if cost(e) <= cost(old)) / old.peak_bytes for old in uniform]
     assert max(least) <= 1.02
     assert min(least) < 0.95
+
+
+def test_keeping_the_halo_of_a_padded_tensor_is_charged_for_its_copy(judge):
+    builder = GraphBuilder()
+    x = builder.conv(builder.input((1, 176, 176, 3)), 24, 3, 2, activation="RELU")
+    model = builder.model(builder.pool("MAX_POOL_2D", builder.pad(x, [(0, 0), (1, 0), (1, 0), (0, 0)]), 3, 2))
+    variant = GraphVariant(model, judge.judge(write_model(model)), judge, 150)
+    choices = uniform_choices((44, 44, 24), False, DEFAULT_PARAMETERS)
+    *_, footprint = footprints(variant.flow, variant.planner.costs, 2, choices)
+    tilings = [entry.tiling for entry in choices.entries]
+    recomputed, kept = (footprint.cycles[1, tilings.index(Tiling((11, 44, 24), halo))] for halo in list(Halo)[:2])
+    assert recomputed < kept
