@@ -120,7 +120,9 @@ def _transfer_cycles(target: Target, data: FeatureMap, block_depth: int, *, writ
     timing, depth = target.system.timing(target.system.arena), data.shape[2]
     burst = timing.burst_length
     # Rows are contiguous only for a block that spans their depth. Otherwise each pixel is a burst of its own.
-    if data.layout is Layout.NHWC and not (depth == block_depth and (depth <= BRICK_DEPTH or not writing)):
+    is_too_shallow = target.npu.family is Family.U85 and depth < BRICK_DEPTH  # its blocks are at least a brick deep
+    is_spanned = depth == block_depth and (depth <= BRICK_DEPTH or not writing)
+    if data.layout is Layout.NHWC and (is_too_shallow or not is_spanned):
         burst = min(burst, (min(block_depth, BRICK_DEPTH) if writing else block_depth) * data.item_bytes)
     return data.stored_bytes * timing.burst_length / burst / bytes_per_cycle(target, target.system.arena)
 

@@ -25,6 +25,7 @@ from npu_core.schedule.rules import (
     separable_maximum,
     skipped_rows,
     split_channels,
+    staged_input,
     subpixel_convolution,
     subpixel_nearest,
     tiled_upsampling,
@@ -71,6 +72,7 @@ RULES: tuple[Rule, ...] = (
     folded_columns.RULE,
     skipped_rows.RULE,  # its slice would tie the input to one view
     quick_copies.RULE,
+    staged_input.RULE,
 )
 
 __all__ = ["RULES", "Change", "Rewritten", "Rule"]
