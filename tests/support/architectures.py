@@ -3,6 +3,7 @@
 import numpy as np
 
 from npu_core.graph import Quantisation, Tensor
+from npu_core.graph.options import make_options
 from tests.support.builder import GraphBuilder
 
 
@@ -46,6 +47,23 @@ def _c2f(builder, x, channels, shortcut=True):
     return _conv_silu(builder, builder.concatenate(parts), channels)
 
 
+def attention(builder, x, heads=2):
+    """YOLO11's self-attention over the pixels, with its residual sum."""
+    _, height, width, channels = x.shape
+    pixels, depth = height * width, channels // heads
+    mixed = builder.reshape(builder.conv(x, 3 * channels, 1), (1, pixels, heads, 3 * depth))
+    mixed = builder.transpose(mixed, (0, 2, 1, 3))
+    queries, keys, values = (_channels(builder, mixed, part * depth, depth) for part in range(3))
+    scale = Quantisation.of(4 * mixed.q.scale)
+    scores = builder.operator(
+        "BATCH_MATMUL", [queries, keys], (1, heads, pixels, pixels), make_options("BatchMatMul", adjY=True), scale
+    )
+    operands = [builder.unary("SOFTMAX", scores), values]
+    found = builder.operator("BATCH_MATMUL", operands, values.shape, make_options("BatchMatMul"), values.q)
+    found = builder.reshape(builder.transpose(found, (0, 2, 1, 3)), x.shape)
+    return builder.binary("ADD", x, builder.conv(found, channels, 1))
+
+
 def _sppf(builder, x):
     parts = [_conv_silu(builder, x, x.shape[3] // 2)]
     for _ in range(3):
@@ -53,7 +71,7 @@ def _sppf(builder, x):
     return _conv_silu(builder, builder.concatenate(parts), x.shape[3])
 
 
-def yolo(size=96, width=8, classes=4, seed=0):
+def yolo(size=96, width=8, classes=4, seed=0, attends=False):
     """A detector in the manner of YOLOv8: SiLU, C2f blocks, a feature pyramid, and a softmax over 16 box distances."""
     builder, bins = GraphBuilder(seed=seed), 16
     x = _conv_silu(builder, builder.input((1, size, size, 3)), width, 3, 2)
@@ -62,6 +80,7 @@ def yolo(size=96, width=8, classes=4, seed=0):
         x = _c2f(builder, _conv_silu(builder, x, channels, 3, 2), channels)
         levels.append(x)
     coarse = _sppf(builder, levels[2])
+    coarse = attention(builder, coarse) if attends else coarse
     fine = _c2f(builder, builder.concatenate([builder.resize(coarse), levels[1]]), 4 * width, shortcut=False)
     heads = []
     for level in (fine, coarse):

@@ -23,6 +23,7 @@ from npu_core.support.errors import InputError
 
 Pull = Callable[[Floats], Sequence[Floats]]
 Node = Callable[..., tuple[Floats, Pull]]
+_Rule = tuple[Callable[..., Floats], Callable[..., Sequence[Floats]]]
 
 SAME_VALUES = RESHAPES | CONVERSIONS | CLAMPS
 """Operators that keep their values, in order, but for rounding and clamping."""
@@ -70,8 +71,10 @@ def make_node(operator: Operator, output: Tensor) -> Node | None:
         return lambda x: (x.reshape(len(x), *output.shape).copy(), lambda g: [g.reshape(x.shape)])
     if kind in MOVES:
         return _move(operator, output)
-    if kind in {"ADD", "SUB", "MUL", "PRELU", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE"}:
+    if kind in {"ADD", "SUB", "MUL", "PRELU", "MAXIMUM", "MINIMUM", "SQUARED_DIFFERENCE", "BATCH_MATMUL"}:
         return _binary(operator)
+    if kind == "FULLY_CONNECTED" and inputs == operator.inputs[:2] and operator.optional_input(2) is None:
+        return _dense_product(output)
     maker = _MAKERS.get(kind)
     return maker(operator) if maker and len(inputs) == 1 else None
 
@@ -80,7 +83,7 @@ def _binary(operator: Operator) -> Node:
     rank, kind = len(operator.output.shape), operator.kind
     shapes = [(1,) * (rank - len(tensor.shape)) + tensor.shape for tensor in operator.inputs]
     constants = [tensor.dequantise()[None] if tensor.is_constant else None for tensor in operator.inputs]
-    rules: dict[str, tuple[Callable[..., Floats], Callable[..., Sequence[Floats]]]] = {
+    rules: dict[str, _Rule] = {
         "ADD": (np.add, lambda g, a, b: (g, g)),
         "SUB": (np.subtract, lambda g, a, b: (g, -g)),
         "MUL": (np.multiply, lambda g, a, b: (g * b, g * a)),
@@ -89,7 +92,7 @@ def _binary(operator: Operator) -> Node:
         "MINIMUM": (np.minimum, lambda g, a, b: (g * (a <= b), g * (a > b))),
         "SQUARED_DIFFERENCE": (lambda a, b: (a - b) ** 2, lambda g, a, b: (2 * g * (a - b), 2 * g * (b - a))),
     }
-    forward, backward = rules[kind]
+    forward, backward = _matrix_product(operator) if kind == "BATCH_MATMUL" else rules[kind]
 
     def run(*arguments: Floats) -> tuple[Floats, Pull]:
         given = iter(arguments)
@@ -100,6 +103,31 @@ def _binary(operator: Operator) -> Node:
             return [_sum_to(part, shape).reshape(-1, *t.shape) for part, shape, t in parts if not t.is_constant]
 
         return forward(*both), pull
+
+    return run
+
+
+def _matrix_product(operator: Operator) -> _Rule:
+    def left(x: Floats) -> Floats:
+        return x.mT if operator.options and operator.options.adjX else x
+
+    def right(x: Floats) -> Floats:
+        return x.mT if operator.options and operator.options.adjY else x
+
+    return lambda a, b: left(a) @ right(b), lambda g, a, b: (left(g @ right(b).mT), right(left(a).mT @ g))
+
+
+def _dense_product(output: Tensor) -> Node:
+    """A fully connected layer whose weights are computed, which is how converters write one head of attention."""
+
+    def run(x: Floats, weights: Floats) -> tuple[Floats, Pull]:
+        rows = x.reshape(len(x), -1, weights.shape[-1])
+
+        def pull(gradient: Floats) -> list[Floats]:
+            gradient = gradient.reshape(len(x), rows.shape[1], -1)
+            return [(gradient @ weights).reshape(x.shape), gradient.mT @ rows]
+
+        return (rows @ weights.mT).reshape(len(x), *output.shape), pull
 
     return run
 

@@ -5,13 +5,22 @@ from hypothesis import strategies as st
 
 from npu_core.compress.float_model.network import FloatModel
 from npu_core.compress.float_model.windows import FloatWindow
-from npu_core.graph import read_model
+from npu_core.graph import ABSENT, Quantisation, read_model
+from npu_core.graph.options import make_options
 from npu_core.graph.reference import ReferenceRunner
 from npu_core.graph.window import Window
-from tests.support.architectures import prelu
+from tests.support.architectures import attention, prelu
 from tests.support.builder import GraphBuilder
 from tests.support.expectation import expectation
 from tests.support.models import with_cpu_operator
+
+
+def computed_weights(b, x):
+    x.quantisation = Quantisation.of(x.q.scale)
+    rows, weights = b.reshape(x, (42, 8)), b.reshape(b.slice(x, (0, 0, 0, 0), (1, 1, 6, 8)), (6, 8))
+    options, scale = make_options("FullyConnected"), Quantisation.of(8 * x.q.scale)
+    return b.operator("FULLY_CONNECTED", [rows, weights, ABSENT], (42, 6), options, scale)
+
 
 MIDDLES = {
     "convolution": lambda b, x: b.conv(x, 20, (3, 2), (2, 1), activation="RELU6"),
@@ -34,6 +43,8 @@ MIDDLES = {
     "nearest": lambda b, x: b.resize(x),
     "bilinear": lambda b, x: b.resize(x, method="BILINEAR", half_pixel=True),
     "expectation": expectation,
+    "attention": attention,
+    "computed weights": computed_weights,
     "inner softmax": lambda b, x: b.conv(b.unary("SOFTMAX", x), 4),
     **{kind: lambda b, x, kind=kind: b.unary(kind, x) for kind in ("TANH", "HARD_SWISH", "LEAKY_RELU", "GELU")},
 }
