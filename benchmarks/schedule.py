@@ -1,6 +1,6 @@
 """The search beside the best of stock Vela's options, on the corpus.
 
-python -m benchmarks.schedule [sram] [sram-free] [cycles] [others] [boards] [targets] [networks] [large]
+python -m benchmarks.schedule [sram] [sram-free] [cycles] [others] [boards] [targets] [networks] [imported] [large]
 """
 
 import argparse
@@ -35,6 +35,7 @@ CYCLE_MODELS = tuple("yolov8n_192" if name == "nxp_iris_landmark" else name for 
 """Nearly all of Vela's figure for the iris model is its overstated PRELU."""
 OTHER_MODELS = ("mcunet_vww", "movenet_lightning", "deeplabv3_mnv2_dm05_uint8", "nxp_pose_detection")
 """The planner was not tuned on these."""
+IMPORTED_MODELS = ("ultraface_slim_320_qdq", "shufflenet_v2_qoperator_int8", "fastestdet_coco")
 BOARDS = ("himax-we2", "nxp-imx93", "ethos-u85-256")
 GOALS = {"sram": ("sram", 2.0), "sram-free": ("sram", 1.0), "cycles": ("cycles", 1.1)}
 """The figure to minimise, and the limit on the other one as a multiple of that of Vela's best build."""
@@ -50,6 +51,9 @@ DEDICATED_SYSTEMS = (("ethos-u65-256", "Dedicated_Sram_384KB"), ("ethos-u85-256"
 FEW_MODELS = ("mlperf_resnet8_int8", "arm_kws_micronet_m", "emza_ssd_slim_yaw_landmarks")
 NETWORKS = {
     "YOLO-style, 192 × 192": lambda: architectures.yolo(192, 16, 20),
+    "YOLO-style with attention, 192 × 192": lambda: architectures.yolo(192, 16, 20, attends=True),
+    "SqueezeNet-style, 224 × 224": lambda: architectures.squeezenet(224, 64, 100),
+    "FastDepth-style, 224 × 224": lambda: architectures.depth_network(224, 16),
     "U-Net, 128 × 128": lambda: architectures.encoder_decoder(128, 16),
     "PRELU, 128 × 128": lambda: architectures.prelu_network(128, 16),
 }
@@ -95,13 +99,15 @@ def gain(goal, stock, report):
 
 def table(models, goal):
     figure, other = ("cycles", "sram_bytes") if goal == "cycles" else ("sram_bytes", "cycles")
-    header("Model", f"Vela's {figure}", "Ours", "Gain", f"{other}, times", "Flash, times", "CPU s", "Wall s", "MB")
+    prices = f"{other}, times", "Flash, times", "Counted cycles, times"
+    header("Model", f"Vela's {figure}", "Ours", "Gain", *prices, "CPU s", "Wall s", "MB")
     gains = []
     for name, model in models:
         stock, report, timing = compare(model, goal)
         ours = report["figures"]
         gains.append(gain(goal, stock, report))
-        prices = (f"{ours[key] / getattr(stock, key):.2f}" for key in (other, "flash_bytes"))
+        ratios = [ours[key] / getattr(stock, key) for key in (other, "flash_bytes")]
+        prices = (f"{ratio:.2f}" for ratio in (*ratios, 1 / report["schedule"]["speedup"]["by_count"]))
         costs = (f"{value:.0f}" for value in (timing.cpu_s, timing.wall_s, timing.peak_mb))
         row(name, f"{getattr(stock, figure):,}", f"{ours[figure]:,}", f"{gains[-1]:.2f}", *prices, *costs)
     print(f"\n{goal}, geometric mean: {geometric_mean(gains):.2f}\n")
@@ -115,10 +121,25 @@ def boards():
     """Each board in its own memory mode: SRAM at no cost in cycles where the arena is in SRAM, and otherwise cycles."""
     goals = {name: "sram-free" if resolve_target(name).system.arena == "Sram" else "cycles" for name in BOARDS}
     header("Model", *(f"{name}, {goal}" for name, goal in goals.items()))
+    gains = []
     for model in MODELS:
-        results = ((goal, compare(load(model), goal, (name, None))) for name, goal in goals.items())
-        row(model, *(f"{gain(goal, stock, report):.2f}" for goal, (stock, report, _) in results))
+        gains.append([gain(goal, *compare(load(model), goal, (name, None))[:2]) for name, goal in goals.items()])
+        row(model, *(f"{each:.2f}" for each in gains[-1]))
+    row("Geometric mean", *(f"{geometric_mean(column):.2f}" for column in zip(*gains, strict=True)))
     print()
+
+
+def imported():
+    """The ONNX models, of which the float one is quantised from the corpus's COCO images."""
+    calibration = "--calibration", corpus() / "data/coco/images/train", "--input-scale", "1/255"
+    models = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in IMPORTED_MODELS:
+            out, options = Path(folder, f"{name}.tflite"), calibration if name == "fastestdet_coco" else ()
+            timed(BIN / "npu-gate", "quantise", corpus() / "pytorch" / f"{name}.onnx", "--out", out, *options)
+            models.append((name, out.read_bytes()))
+    for goal in ("sram-free", "cycles"):
+        table(models, goal)
 
 
 def targets():
@@ -139,6 +160,7 @@ def main():
         "boards": boards,
         "large": lambda: table([("YOLO-style, 640 × 640", architectures.yolo(640, 16, 80))], "sram"),
         "networks": lambda: table(((name, build()) for name, build in NETWORKS.items()), "sram"),
+        "imported": imported,
         "targets": targets,
     }
     parser = argparse.ArgumentParser(description=__doc__)
