@@ -84,9 +84,8 @@ class Compressor:
     @cached_property
     def _generator(self) -> CandidateGenerator:
         state, problem = self.state, self._problem
-        return CandidateGenerator(
-            state.network, state.fishers, problem.judge, problem.options, self._parameters, timed=problem.timed
-        )
+        given = state.network, state.fishers, problem.judge, problem.options, self._parameters
+        return CandidateGenerator(*given, timed=problem.timed, samples=self._teacher.pool_size)
 
     def _start(self) -> None:
         state, problem, teacher = self.state, self._problem, self._teacher

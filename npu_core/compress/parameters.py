@@ -213,7 +213,6 @@ class CompressionParameters:
             shape_steps=1,
             edits_face_shapes=False,
             keeps_fisher=True,
-            pruning_excess=2.0,
             batch_size=8,
             step_factors=(0.72, 0.9),
             stage_shares=(),

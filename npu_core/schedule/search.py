@@ -15,7 +15,7 @@ from npu_core.schedule.rule_selection import RuleStep, select_rewrites
 from npu_core.schedule.rules import RULES
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
-from npu_core.schedule.tiling.ranker import PREPARATION_NAMES, REORDERINGS, PlanRanker
+from npu_core.schedule.tiling.ranker import CHEAP_PREPARATIONS, PREPARATION_NAMES, PlanRanker
 from npu_core.schedule.tiling.sampling import plans_for_cache, sample_frontier
 from npu_core.schedule.tiling.trials import TilingEffort, Trials
 from npu_core.support.errors import InputError
@@ -207,7 +207,7 @@ def _tile(trials: Trials, bases: Sequence[RuleStep], best: Candidate) -> None:
             ranker.best([v for v in ranker.variants if v not in reshaped]).variant, PREPARATION_NAMES
         )
         for variant in reshaped:
-            ranker.prepare(variant, {*REORDERINGS, *useful})
+            ranker.prepare(variant, {*CHEAP_PREPARATIONS, *useful})
     ranker.keep_distinct()
     trials.run(best.figures)
 

@@ -41,7 +41,10 @@ _GROWTH_SLACK = 1.05
 
 
 class CandidateGenerator:
-    """The cost table of a float model, and the changes of shape that it allows. Cycles are known only if `timed`."""
+    """The cost table of a float model, and the changes of shape that it allows.
+
+    Cycles are known only if `timed`. The Fisher matrices come from this many `samples`.
+    """
 
     def __init__(
         self,
@@ -52,7 +55,9 @@ class CandidateGenerator:
         parameters: CompressionParameters,
         *,
         timed: bool,
+        samples: int,
     ) -> None:
+        self._distinct_samples = parameters.views_of_a_sample * samples
         self.network, self.fishers, self.judge, self.options, self.timed = network, fishers, judge, options, timed
         self.parameters, self.operators = parameters, network.graph.operators
         self.slot = {layer: self.operators.index(layer.operators[0]) for layer in network.layers}
@@ -128,6 +133,9 @@ class CandidateGenerator:
 
     def _cuts(self, coupled: CoupledChannels, budget: float) -> list[Option]:
         order, losses = rank_channels(coupled, self.fishers, budget)
+        # A reader with about as many inputs as it has seen vectors is repaired better on those than on new ones.
+        crowding = max(layer.weights.shape[1] / layer.positions for layer in coupled.readers) / self._distinct_samples
+        losses *= max(1, 2 * crowding)
         losses += sum(regridding_loss(layer, self.fishers[layer]) for layer in coupled.readers if layer.rounded)
         count = coupled.group.channels
         step = LANES if self.timed else 1

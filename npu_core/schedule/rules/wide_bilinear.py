@@ -52,4 +52,5 @@ RULE = LocalRule(
     "A bilinear resize runs as plain convolutions, with quicker copies and no overstated cycles",
     {"RESIZE_BILINEAR"},
     _rewrite,
+    reshapes=True,
 )

@@ -206,5 +206,5 @@ _PREPARATIONS: tuple[tuple[str, str, Callable[[GraphVariant, Estimate], tuple[Mo
     (ROW_SUMS.name, ROW_SUMS.summary, _sum_rows),
 )
 PREPARATION_NAMES = tuple(name for name, _, _ in _PREPARATIONS)
-REORDERINGS = ("early_branches", "output_order")
-"""The preparations that add next to no cycles."""
+CHEAP_PREPARATIONS = ("early_branches", "output_order", ROW_SUMS.name)
+"""Those that add few cycles."""
