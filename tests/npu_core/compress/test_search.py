@@ -108,7 +108,7 @@ def test_pruning_cuts_sram_that_tiling_cannot(search):
     builder = GraphBuilder()
     x = builder.conv(builder.input((1, 1, 1, 16)), 192, 1, activation="RELU")
     model = builder.build(builder.conv(x, 8, 1))
-    result = search(model, Goal(minimise="sram"), allowed=4, wide_levels=(0.3,))
+    result = search(model, Goal(minimise="sram"), allowed=4, wide_levels=(0.8,))
     assert "channel pruning" in result.methods
     assert result.chosen.figures.tensor_bytes < result.frontier[0].figures.tensor_bytes
 

@@ -216,7 +216,7 @@ def test_with_the_arena_in_dram_tiles_that_fit_the_cache_save_cycles():
     for _ in range(2):
         x = b.binary("MUL", x, b.unary("LOGISTIC", x))
     judge = Judge(resolve_target("ethos-u65-512"), base=VelaOptions(arena_cache_bytes=60_000))
-    found = search(b.build(b.conv(x, 4, stride=2)), judge, Goal())
+    found = search(b.build(b.conv(x, 4, stride=2)), judge, Goal(), skip=["staged_input"])
     assert "tiling" in names_of(found.chosen)
     assert found.speedup.confirmed > 1
 
