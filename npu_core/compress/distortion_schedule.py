@@ -74,7 +74,9 @@ class DistortionSchedule:
         spare, size = self.allowed_drop - max(start.drop, 0), abs(start.original)
         spare = min(spare, 100) if metric.unit == PERCENT else spare
         shares = parameters.wide_levels
-        if slope := self._points_per_nat:
+        if self.piloted_points_per_nat:
+            middle, shares = spare / self.piloted_points_per_nat, parameters.piloted_levels
+        elif slope := self._points_per_nat:
             shares = parameters.coarse_levels if start.samples < parameters.few_samples else parameters.fine_levels
             middle = (spare + self.outlook.is_label_trained * parameters.label_training_reach) / slope
         elif self.outlook.is_detection and metric in (MAP50_95, MAP50):

@@ -74,6 +74,8 @@ class CompressionParameters:
     coarse_levels: tuple[float, ...] = (0.1, 0.35, 0.5, 0.62, 0.73, 0.84, 0.95)
     """The same with `few_samples`. The bound then rests on the forecast, and so fails from about 0.8 on."""
     few_samples: int = 2000
+    piloted_levels: tuple[float, ...] = (0.25, 0.42, 0.55, 0.67, 0.78, 0.9)
+    """For a detector whose pilot gave a forecast. Otherwise it has the next."""
     detection_levels: tuple[float, ...] = (0.1, 0.25, 0.45, 0.7, 1.0, 1.4)
     wide_levels: tuple[float, ...] = (0.03, 0.12, 0.35, 0.7, 1.4, 3.0, 7.0)
     """Where nothing foretells what distortion costs."""
@@ -203,7 +205,7 @@ class CompressionParameters:
         return replace(
             self,
             fine_levels=(0.35, 0.8, 1.3),
-            coarse_levels=(0.25, 0.42, 0.55, 0.67, 0.78, 0.9),
+            coarse_levels=(0.25, 0.42, 0.55, 0.67),  # the rest of the allowance buys 2%, and risks all of it
             detection_levels=(0.15, 0.4, 0.7, 1.05),
             fisher_samples=Quota(400e9, 96, 2048),
             shape_tuning_samples=Quota(60e9, 64, 3072),

@@ -92,7 +92,7 @@ def test_a_pilot_gives_a_detector_a_forecast_only_if_its_drop_is_clear():
 
     assert piloted(1) == piloted(15) == schedule  # lost in the noise, and near all that there is to lose
     assert 0.5 < piloted(5).forecast_loss(1) < 1.5  # no less than in proportion
-    assert piloted(5).forecast_loss(piloted(5).levels[-1]) == pytest.approx(DEFAULTS.coarse_levels[-1])
+    assert piloted(5).forecast_loss(piloted(5).levels[-1]) == pytest.approx(DEFAULTS.piloted_levels[-1])
 
 
 @pytest.mark.parametrize("samples", [100, 600, 3000])
