@@ -12,7 +12,7 @@ from npu_core.schedule.gains import Speedup, rank_builds, speedup
 from npu_core.schedule.lower_bound import sram_floor
 from npu_core.schedule.origins import with_distinct_names
 from npu_core.schedule.rule_selection import RuleStep, select_rewrites
-from npu_core.schedule.rules import RULES
+from npu_core.schedule.rules import RULES, padded_maximum
 from npu_core.schedule.tiling.costs import cpu_operators
 from npu_core.schedule.tiling.parameters import DEFAULT_PARAMETERS, TilingParameters
 from npu_core.schedule.tiling.ranker import CHEAP_PREPARATIONS, PREPARATION_NAMES, PlanRanker
@@ -119,7 +119,7 @@ def _explore(
     rules = [rule for rule in RULES if rule.name not in skip]
     steps = select_rewrites(untouched.model, judge, goal, effort, rules, start=untouched.candidate)
     ancestors = [step.candidate for step in steps]
-    builds = [*ancestors, *(_under_other_options(steps[-1], judge, goal) if steps else [])]
+    builds = [*ancestors, *(_under_other_options(ancestors[-1], judge, goal) if steps else [])]
     best = min([*stock, *builds], key=lambda candidate: goal.rank(candidate.figures))
     if TILING in skip or not _can_tile(best, judge):
         return builds, ancestors
@@ -135,6 +135,9 @@ def _explore(
     trials = Trials(PlanRanker(judge, goal, bounds.steps, skip, parameters), bounds)
     if is_needed:
         _tile(trials, bases, best)
+        for prepared in trials.ranker.prepared:
+            if prepared.rewrites[-1].name == padded_maximum.RULE.name:  # Vela's own cascade may now be enough
+                builds += _under_other_options(prepared, judge, goal)
     elif bounds.thorough:
         _sample_tiles(trials, plain[-1], bases[0])
     notes += trials.notes
@@ -155,8 +158,8 @@ def _bases(
     return list({id(step): step for step in bases}.values())
 
 
-def _under_other_options(step: RuleStep, judge: Judge, goal: Goal) -> list[Candidate]:
-    model, ample = step.candidate.build.model, step.candidate.figures.tensor_bytes
+def _under_other_options(rewritten: Candidate, judge: Judge, goal: Goal) -> list[Candidate]:
+    model, ample = rewritten.build.model, rewritten.figures.tensor_bytes
     try:
         builds = judge.stock(model, goal)
     except VelaError:
@@ -165,9 +168,9 @@ def _under_other_options(step: RuleStep, judge: Judge, goal: Goal) -> list[Candi
         requests = ((model, VelaOptions(arena_cache_bytes=round(ample * share))) for share in _SNUG_ARENAS)
         builds += [build for build in judge.judge_many(requests) if isinstance(build, Candidate)]
     return [
-        judge.with_rewrite(step.candidate, build, "options", f"Vela's options: {build.build.options}")
+        judge.with_rewrite(rewritten, build, "options", f"Vela's options: {build.build.options}")
         for build in builds
-        if build.build.options != step.candidate.build.options
+        if build.build.options != rewritten.build.options
     ]
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from npu_core.estimate import Candidate, Figures, Goal, Judge
 from npu_core.graph import Model, write_model
+from npu_core.schedule.rules.padded_maximum import RULE as PADDED_MAXIMUM
 from npu_core.schedule.rules.row_sums import ROW_SUMS
 from npu_core.schedule.tiling.early_branches import hoist_branches
 from npu_core.schedule.tiling.output_order import order_outputs
@@ -135,7 +136,10 @@ class PlanRanker:
                 text = f"{description} ({count} {'place' if count == 1 else 'places'})"
                 prepared = self.add(model, self.judge.with_rewrite(variant.profile, profile, name, text))
                 self.prepared.append(prepared.profile)
-                if self.best([prepared]).key < leader.key:
+                if name == PADDED_MAXIMUM.name:  # the fast model cannot see what a PAD costs each tile
+                    self.variants.remove(variant)
+                    variant = prepared
+                elif self.best([prepared]).key < leader.key:
                     variant = prepared
                     useful.append(name)
         return useful
@@ -177,6 +181,11 @@ def _sum_rows(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
     return (rewritten.model, len(rewritten.changes)) if rewritten else (variant.model, 0)
 
 
+def _unpad(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
+    rewritten = PADDED_MAXIMUM.apply(variant.model, variant.target)
+    return (rewritten.model, len(rewritten.changes)) if rewritten else (variant.model, 0)
+
+
 def _recompute(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
     flow, peak = variant.flow, _near_peak(variant, estimate)
     least_bytes = variant.planner.parameters.large_skip_share * estimate.peak_bytes
@@ -199,6 +208,7 @@ def _order(variant: GraphVariant, estimate: Estimate) -> tuple[Model, int]:
 
 
 _PREPARATIONS: tuple[tuple[str, str, Callable[[GraphVariant, Estimate], tuple[Model, int]]], ...] = (
+    (PADDED_MAXIMUM.name, PADDED_MAXIMUM.summary, _unpad),
     ("early_branches", "Side branches run early, so that the tensor that they read is not held", _hoist),
     ("output_order", "Outputs are computed in the order that holds least at the peak", _order),
     ("recomputed_skips", "A skip connection is computed again from a smaller tensor, not held", _recompute),
@@ -206,5 +216,5 @@ _PREPARATIONS: tuple[tuple[str, str, Callable[[GraphVariant, Estimate], tuple[Mo
     (ROW_SUMS.name, ROW_SUMS.summary, _sum_rows),
 )
 PREPARATION_NAMES = tuple(name for name, _, _ in _PREPARATIONS)
-CHEAP_PREPARATIONS = ("early_branches", "output_order", ROW_SUMS.name)
+CHEAP_PREPARATIONS = (PADDED_MAXIMUM.name, "early_branches", "output_order", ROW_SUMS.name)
 """Those that add few cycles."""
