@@ -132,13 +132,15 @@ class FloatModel:
         for step in self._steps:
             node, inputs = step.node, [values[tensor] for tensor in step.inputs]
             memory: object
-            if isinstance(node, Product) and not on_product:
-                output, memory = node.forward(inputs[0], step.clamp)
-            else:
-                output, memory = node.forward(inputs[0]) if isinstance(node, Product) else node(*inputs)
-                if on_product and isinstance(node, Product):
-                    on_product(node.layer, output)
+            if not isinstance(node, Product):
+                output, memory = node(*inputs)
                 np.clip(output, *step.clamp, out=output)
+            elif on_product:
+                output, memory = node.forward(inputs[0])
+                on_product(node.layer, output)
+                np.clip(output, *step.clamp, out=output)
+            else:
+                output, memory = node.forward(inputs[0], step.clamp)
             values[step.output] = output
             if tape is not None:
                 tape.append((output, memory))
